@@ -1,0 +1,13 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET GLOBAL zlib)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+
+# What the command shares with the benchmarks.
+add_library(vramp_cli_common STATIC
+    cell.c csv.c idmap.c least_limit.c options.c output.c replay.c text.c trace.c trace_header.c)
+target_include_directories(vramp_cli_common PUBLIC .)
+target_link_libraries(vramp_cli_common PUBLIC vramp PkgConfig::JANSSON PRIVATE PkgConfig::ZLIB)
+
+add_executable(vramp_cli command_info.c command_replay.c main.c replay_report.c)
+set_target_properties(vramp_cli PROPERTIES OUTPUT_NAME vramp)
+target_link_libraries(vramp_cli PRIVATE vramp_cli_common)

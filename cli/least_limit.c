@@ -1,0 +1,106 @@
+/* The search for the least limit, in steps of REPLAY_LIMIT_STEP.
+ *
+ * No limit below peak live can complete, and the answer is usually just above it. So the search
+ * strides upward from there until a try completes, and then bisects. It keeps one limit that failed
+ * and one that completed, so it ends on such a pair even where success is not monotonic. */
+#include "replay.h"
+
+#include <stdio.h>
+
+/* A try that fails stops early, so long strides cost less than many short ones. */
+#define STRIDE_GROWTH 4
+
+typedef struct search {
+    const trace_log *log;
+    vramp_device *device;
+    vramp_pool_options pool_options;
+    replay_options options;
+    replay_failure *failure;
+} search;
+
+typedef enum outcome {
+    OUTCOME_COMPLETED,
+    OUTCOME_OUT_OF_MEMORY,
+    OUTCOME_ERROR
+} outcome;
+
+static outcome try_limit(search *s, size_t steps)
+{
+    s->pool_options.limit_bytes = steps * REPLAY_LIMIT_STEP;
+    vramp_pool *pool = NULL;
+    vramp_status status = vramp_pool_create(s->device, &s->pool_options, &pool);
+    if (status == VRAMP_OK) {
+        replay_result result;
+        replay_run(s->log, s->device, pool, &s->options, &result);
+        *s->failure = result.failure;
+        replay_result_release(&result);
+        vramp_pool_destroy(pool);
+    } else {
+        replay_fail(s->failure, status, 0);
+    }
+    /* Other shortages, as when another process takes the card, say nothing about this limit. */
+    status = s->failure->status;
+    if (status != VRAMP_OK && status != VRAMP_ERROR_OVER_LIMIT)
+        return OUTCOME_ERROR;
+    if (s->options.on_try)
+        s->options.on_try(s->options.context, s->pool_options.limit_bytes, status == VRAMP_OK);
+    return status == VRAMP_OK ? OUTCOME_COMPLETED : OUTCOME_OUT_OF_MEMORY;
+}
+
+/* `failed` is known not to complete, and `ceiling` is the most that may be tried. */
+static bool narrow(search *s, size_t failed, size_t ceiling, size_t *least_bytes)
+{
+    size_t completed = 0;
+    for (size_t stride = 1; completed != failed + 1;) {
+        size_t steps = failed + stride < ceiling ? failed + stride : ceiling;
+        if (completed)
+            steps = failed + (completed - failed) / 2;
+        else
+            stride *= STRIDE_GROWTH;
+        outcome result = try_limit(s, steps);
+        if (result == OUTCOME_COMPLETED)
+            completed = steps;
+        else if (result == OUTCOME_OUT_OF_MEMORY && steps < ceiling)
+            failed = steps;
+        else
+            return false;
+    }
+    *s->failure = (replay_failure){0};
+    *least_bytes = completed * REPLAY_LIMIT_STEP;
+    return true;
+}
+
+bool replay_find_limit(const trace_log *log, vramp_device *device,
+                       const vramp_pool_options *pool_options, const replay_options *options,
+                       size_t *least_bytes, replay_failure *failure)
+{
+    *least_bytes = 0;
+    *failure = (replay_failure){0};
+    search s = {log, device, {.struct_size = sizeof s.pool_options}, *options, failure};
+    if (pool_options)
+        s.pool_options = *pool_options;
+    s.options.verify = false;
+    s.options.on_pass = NULL;
+
+    uint64_t peak_live = 0;
+    for (unsigned pass = 0; pass == 0 || pass < options->passes; pass++) {
+        uint64_t peak = replay_peak_live(log, options, pass);
+        peak_live = peak > peak_live ? peak : peak_live;
+    }
+    if (peak_live == 0)
+        return true;
+
+    vramp_device_info info = {.struct_size = sizeof info};
+    vramp_status status = vramp_device_query(device, &info);
+    if (status != VRAMP_OK)
+        return replay_fail(failure, status, 0);
+    size_t too_few = (peak_live - 1) / REPLAY_LIMIT_STEP;
+    size_t ceiling = info.limit_bytes / REPLAY_LIMIT_STEP;
+    if (ceiling > too_few)
+        return narrow(&s, too_few, ceiling, least_bytes);
+    failure->status = VRAMP_ERROR_OVER_LIMIT;
+    snprintf(failure->message, sizeof failure->message,
+             "out of memory: the trace's peak of %s does not fit in the limit of %s",
+             vramp_size_format(peak_live).text, vramp_size_format(info.limit_bytes).text);
+    return false;
+}

@@ -1,0 +1,9 @@
+/* vramp: a GPU memory manager. This header includes the whole C API. */
+#ifndef VRAMP_VRAMP_H
+#define VRAMP_VRAMP_H
+
+#include <vramp/base.h>
+#include <vramp/device.h>
+#include <vramp/pool.h>
+
+#endif

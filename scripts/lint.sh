@@ -1,0 +1,91 @@
+#!/usr/bin/env bash
+# Usage: lint.sh BUILD
+# Checks the format of, and lints, every source file. BUILD is configured with the tests on.
+# Every check runs, so that one pass shows all that is wrong.
+set -euo pipefail
+
+build=$(realpath "$1")
+cd "$(dirname "$0")/.."
+failed=()
+
+# check NAME COMMAND...
+check() {
+    echo "== $1"
+    "${@:2}" || failed+=("$1")
+}
+
+# tidy_each ARGUMENT...: runs clang-tidy on each file named on standard input, which {} stands for.
+tidy_each() {
+    xargs -r -d '\n' -P "$(nproc)" -I '{}' clang-tidy --quiet "$@" 2>&1 |
+        sed -E '/^[0-9]+ warnings? generated( when compiling for host)?\.$/d'
+}
+
+format() {
+    scripts/sources.sh c h cu cuh cpp | xargs -d '\n' clang-format --dry-run --Werror
+}
+
+tidy_c() {
+    scripts/sources.sh c cpp | tidy_each -p "$build" '{}'
+}
+
+# clang cannot read nvcc's command lines, so it gets their -I and -D flags and our own. It
+# parses kernels too, though as host code. The rest lets clang 14 read CUDA 12 and 13, which have
+# dropped texture references.
+tidy_cuda() {
+    local toolkit flags
+    toolkit=$(sed -n 's/^VRAMP_WORKING_NVCC:INTERNAL=//p' "$build/CMakeCache.txt")
+    toolkit=$(dirname "$(realpath "$(command -v "$toolkit")")")/..
+    mapfile -t flags < <(grep '"command".*\.cu ' "$build/compile_commands.json" |
+        grep -oP ' \K-(I|D)[^ "\\]+(?= )' | awk '!seen[$0]++')
+    scripts/sources.sh cu | tidy_each '{}' -- -x cuda -std=c++17 --cuda-host-only -nocudalib \
+        --cuda-path="$toolkit" -Wno-unknown-cuda-version -Xclang -fcuda-allow-variadic-functions \
+        -D__CLANG_CUDA_TEXTURE_INTRINSICS_H__ -isystem scripts/tidy-cuda \
+        -isystem "$toolkit/include/cccl" "${flags[@]}"
+}
+
+# A file that no target builds is never compiled or run, and would rot unseen.
+all_built() {
+    local file status=0
+    while read -r file; do
+        grep -qF "/$file\"" "$build/compile_commands.json" && continue
+        echo "$file is in no target"
+        status=1
+    done < <(scripts/sources.sh "$@")
+    return $status
+}
+
+shell_scripts() {
+    scripts/sources.sh sh | xargs -d '\n' shellcheck .ci/run
+}
+
+python_files() {
+    local tools=$build/python-lint status=0
+    if [[ ! -x $tools/bin/ruff || ! -x $tools/bin/mypy ]]; then
+        scripts/packages.sh python && python3 -m venv "$tools" &&
+            "$tools/bin/pip" install --quiet ruff mypy || return
+    fi
+    scripts/sources.sh py pyi | xargs -d '\n' "$tools/bin/ruff" check --no-cache || status=1
+    scripts/sources.sh py pyi | xargs -d '\n' "$tools/bin/ruff" format --no-cache --check || status=1
+    scripts/sources.sh py | sed -E '/(^|\/)(tests\/|test_[^\/]*$|conftest\.py$)/d' |
+        xargs -r -d '\n' "$tools/bin/mypy" --cache-dir "$tools/cache" || status=1
+    return $status
+}
+
+check clang-format format
+check shellcheck shell_scripts
+check "C files are built" all_built c
+check "clang-tidy on C" tidy_c
+if grep -q '\.cu"' "$build/compile_commands.json"; then
+    check "CUDA files are built" all_built cu
+    check "clang-tidy on CUDA" tidy_cuda
+else
+    echo "== clang-tidy on CUDA: NOT RUN, since this build has no CUDA toolkit"
+fi
+if [[ -n $(scripts/sources.sh py pyi) ]]; then
+    check "ruff and mypy" python_files
+fi
+
+if ((${#failed[@]})); then
+    printf 'failed: %s\n' "${failed[@]}" >&2
+    exit 1
+fi

@@ -1,0 +1,26 @@
+file(GLOB sources CONFIGURE_DEPENDS base/*.c device/*.c pool/*.c)
+
+add_library(vramp SHARED ${sources})
+add_library(vramp_static STATIC ${sources})
+foreach(target vramp vramp_static)
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON OUTPUT_NAME vramp)
+    target_include_directories(${target}
+        PRIVATE . PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    # Vector loads of neighbouring fields stall on the warm path, which stores them one by one.
+    target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-tree-slp-vectorize)
+    target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+
+set(version_script ${PROJECT_SOURCE_DIR}/cmake/vramp.map)
+set_target_properties(vramp PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${version_script})
+# Exiting threads run our destructor, so the library must stay loaded after dlclose.
+target_link_options(vramp PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete)
+
+# The locked path spans several files. The static library goes without, so that any linker takes it.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT have_ipo LANGUAGES C)
+if(have_ipo AND NOT VRAMP_SANITIZE)
+    # Linters cannot read these flags, and find the same files under the static library.
+    set_target_properties(vramp PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON EXPORT_COMPILE_COMMANDS OFF)
+endif()

@@ -1,0 +1,82 @@
+#include "base/error.h"
+
+#include "base/thread.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define TEXT(x) #x
+#define VERSION(major, minor, patch) TEXT(major) "." TEXT(minor) "." TEXT(patch)
+
+const char *vramp_version(void)
+{
+    return VERSION(VRAMP_VERSION_MAJOR, VRAMP_VERSION_MINOR, VRAMP_VERSION_PATCH);
+}
+
+const char *vramp_status_text(vramp_status status)
+{
+    switch (status) {
+    case VRAMP_OK:
+        return "no error";
+    case VRAMP_ERROR_ARGUMENT:
+        return "bad argument";
+    case VRAMP_ERROR_OVER_LIMIT:
+        return "over the limit";
+    case VRAMP_ERROR_DEVICE_MEMORY:
+        return "out of device memory";
+    case VRAMP_ERROR_HOST_MEMORY:
+        return "out of host memory";
+    case VRAMP_ERROR_NO_DRIVER:
+        return "no CUDA driver";
+    case VRAMP_ERROR_NO_DEVICE:
+        return "no such device";
+    case VRAMP_ERROR_DRIVER:
+        return "driver error";
+    case VRAMP_ERROR_NOT_A_BLOCK:
+        return "not a live block";
+    case VRAMP_ERROR_CAPTURE:
+        return "not possible during a graph capture";
+    case VRAMP_ERROR_FORKED:
+        return "used in a forked child";
+    case VRAMP_ERROR_FILE:
+        return "file error";
+    }
+    return "unknown status";
+}
+
+int vramp_status_is_out_of_memory(vramp_status status)
+{
+    return status == VRAMP_ERROR_OVER_LIMIT || status == VRAMP_ERROR_DEVICE_MEMORY ||
+           status == VRAMP_ERROR_HOST_MEMORY;
+}
+
+void vr_error_set(int driver_code, const char *format, ...)
+{
+    vr_thread *thread = vr_thread_self();
+    if (!thread)
+        return;
+    /* An argument may be the present message. */
+    char message[sizeof thread->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    memcpy(thread->message, message, strlen(message) + 1);
+    thread->driver_code = driver_code;
+}
+
+void vr_error_prefix(const char *what)
+{
+    vr_error_set(vramp_error_driver_code(), "%s: %s", what, vramp_error_message());
+}
+
+const char *vramp_error_message(void)
+{
+    return vr_local.thread ? vr_local.thread->message : "";
+}
+
+int vramp_error_driver_code(void)
+{
+    return vr_local.thread ? vr_local.thread->driver_code : 0;
+}

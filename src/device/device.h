@@ -1,0 +1,51 @@
+/* What is behind the public device and stream handles. */
+#ifndef VR_DEVICE_H
+#define VR_DEVICE_H
+
+#include "base/error.h"
+#include "base/thread.h"
+#include "device/budget.h"
+#include "device/timeline.h"
+
+struct vramp_device {
+    vr_driver driver;
+    atomic_uint references; /* the handle, and each pool and stream */
+    unsigned process;
+    vr_budget memory, pinned;
+    vr_timelines timelines;
+};
+
+struct vramp_stream {
+    vramp_device *device;
+    /* Its timeline's, kept here for the warm path. If bare: a serial that no timeline has, and 0.
+     */
+    uint64_t serial;
+    unsigned slot;
+    vr_timeline *timeline; /* NULL if bare */
+    void *handle;
+    bool owns_handle;
+};
+
+void vr_device_retain(vramp_device *device);
+
+static inline bool vr_device_inherited(const vramp_device *device)
+{
+    return device->process != vr_process();
+}
+
+/* Opens a public function: returns unless `handle`, which lives on `device`, can be used. */
+#define VR_CHECK_HANDLE(handle, device)                                                            \
+    do {                                                                                           \
+        if (!(handle))                                                                             \
+            return vr_fail_null(#handle);                                                          \
+        if (vr_device_inherited(device))                                                           \
+            return vr_fail_forked();                                                               \
+    } while (0)
+
+/* Refuses a limit that could hold nothing. */
+vramp_status vr_limit_check(size_t limit);
+
+/* What a default limit leaves free on the device. */
+size_t vr_device_headroom(const vramp_device *device);
+
+#endif

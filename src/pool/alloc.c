@@ -1,0 +1,229 @@
+/* Allocation: the thread's cache; else placement under the lock, then any waits outside it. */
+#include "pool/cache.h"
+#include "pool/call.h"
+
+/* No device is this large, and below it no sum of sizes can wrap. */
+#define LARGEST_REQUEST ((size_t)1 << (VR_ADDRESS_BITS - 2))
+
+/* How many holes of a size bin are compared. */
+#define LOOK 8
+
+static void describe(vramp_pool *pool, const vr_call *call, size_t bytes, size_t alignment,
+                     vr_request *request)
+{
+    /* A class that holds a multiple of the alignment is itself one. */
+    size_t size = vr_round_up(vr_min(bytes, LARGEST_REQUEST), alignment);
+    *request = (vr_request){.bytes = bytes, .size_class = -1, .cannot_wait = pool->never_wait};
+    if (size <= VR_LARGEST_SLOT && alignment <= VR_SLAB_UNIT) {
+        request->size_class = (int)vr_class_of(size);
+        request->shape = (vr_shape){vr_slab_size(vr_class_of(size)), VR_SLAB_UNIT, LOOK, true};
+    } else {
+        size = vr_max(vr_round_up(vr_min(bytes, LARGEST_REQUEST), VR_GRAIN), VR_LEAST_BLOCK);
+        request->shape = (vr_shape){size, alignment, LOOK, false};
+    }
+    request->arena = bytes < VR_LEAST_LARGE ? &pool->small : &pool->large;
+    if (call->timeline && !pool->pinned)
+        request->reach =
+            (vr_reach){call->timeline->slot, !pool->never_wait && !vr_call_frozen(call)};
+}
+
+static vramp_status redirect_to_graph(vramp_pool *pool, const vr_call *call, vr_request *request)
+{
+    vramp_graph_arena *graph = vr_graph_of(pool, call->capture);
+    if (!graph)
+        return vr_call_refuse_capture(call);
+    unsigned lane = vr_graph_lane(graph, call->stream);
+    request->arena = &graph->arena;
+    request->reach = (vr_reach){lane == VR_LANE_MIXED ? VR_LANE_CLEAN : lane, false};
+    request->cannot_wait = true;
+    return VRAMP_OK;
+}
+
+__attribute__((cold)) static vramp_status report_failure(vramp_pool *pool, const vr_call *call,
+                                                         size_t bytes, vramp_status status)
+{
+    vramp_pool_stats stats;
+    size_t device_free = 0;
+    pool->failures++;
+    vr_stats(pool, &stats, &device_free);
+    if (pool->trace)
+        vr_trace_failure(pool, bytes, vr_call_trace_name(call), &stats, device_free);
+    return vr_fail_driver(
+        status, vramp_error_driver_code(),
+        "out of %smemory on %s (%s): asked %s, live %s, held %s, stranded %s, limit %s, "
+        "device free %s",
+        pool->pinned ? "pinned " : "", pool->device->driver.info.name, vramp_error_message(),
+        VR_SIZE(bytes), VR_SIZE(stats.live_bytes), VR_SIZE(stats.held_bytes),
+        VR_SIZE(stats.stranded_bytes), VR_SIZE(stats.limit_bytes), VR_SIZE(device_free));
+}
+
+/* Drops the lock to wait for the block's last users, if they are on other streams. */
+static vramp_status await_fence(vramp_pool *pool, const vr_call *call, const vr_request *request)
+{
+    if (!request->reach.any || vr_reaches(vr_without_wait(request),
+                                          vr_heap_lane_of(&request->arena->heap, request->fence)))
+        return VRAMP_OK;
+    vr_timeline *waiter = pool->pinned || vr_call_frozen(call) ? NULL : call->timeline;
+    void *handle = waiter ? call->stream->handle : NULL;
+    vramp_status status = VRAMP_OK;
+    const vr_mark *marks;
+    unsigned waits = 0;
+    vr_unlock(pool);
+    for (unsigned i = vr_fence_marks(&request->fence, &marks); i-- && status == VRAMP_OK;)
+        status = vr_mark_wait(pool->timelines, marks[i], waiter, handle, &waits);
+    atomic_fetch_add(waiter ? &pool->stream_waits : &pool->host_waits, waits);
+    vr_lock(pool);
+    return status;
+}
+
+/* With several streams, who owns which hole depends on all earlier steps, so no step would repeat
+ * and each would need new views. A step is taken to begin where the most is free, and forgets them.
+ */
+static vramp_status take_without_wait(vramp_pool *pool, vr_request *request)
+{
+    vr_heap *large = &pool->large.heap;
+    if (VR_UNLIKELY(pool->views_used && large->crest && large->free_bytes == large->crest)) {
+        pool->views_used = false;
+        vr_heap_forget_owners(large);
+    }
+    return vr_block_take(pool, request->arena, request, vr_without_wait(request));
+}
+
+static vramp_status serve(vramp_pool *pool, const vr_call *call, vr_request *request)
+{
+    for (;;) {
+        vramp_status status = take_without_wait(pool, request);
+        if (status != VRAMP_OK)
+            status = vr_place(pool, request);
+        if (VR_UNLIKELY(status != VRAMP_OK))
+            return vramp_status_is_out_of_memory(status)
+                       ? report_failure(pool, call, request->bytes, status)
+                       : status;
+        vr_count_allocation(pool, call, request->block);
+        status = await_fence(pool, call, request);
+        if (VR_UNLIKELY(status != VRAMP_OK) &&
+            vr_block_give(pool, &request->block, request->fence, false))
+            vr_count_free(pool, call, request->block);
+        vr_fence_clear(&request->fence);
+        if (status != VRAMP_ERROR_CAPTURE || request->cannot_wait)
+            return status;
+        /* A stream had no event to wait for, so make do with bytes that need none. */
+        request->reach.any = false;
+        request->cannot_wait = true;
+    }
+}
+
+static vramp_status serve_slot(vramp_pool *pool, const vr_call *call, vr_request *request)
+{
+    unsigned size_class = (unsigned)request->size_class;
+    const vramp_stream *stream = pool->pinned ? NULL : call->stream;
+    vr_shelf *shelf = vr_cache_prepare(pool, stream, size_class);
+    if (shelf && (request->block.address =
+                      vr_cache_pop(vr_cache_at_hand(pool), shelf, request->bytes, size_class)) != 0)
+        return VRAMP_OK;
+    VR_TRY(serve(pool, call, request));
+    /* The lock may have been dropped, and the caches closed meanwhile. */
+    if ((shelf = vr_cache_prepare(pool, stream, size_class)) != NULL)
+        vr_cache_refill(pool, shelf, vr_block_arena(pool, &request->block), size_class);
+    return VRAMP_OK;
+}
+
+VR_OUT_OF_LINE static vramp_status alloc_locked(vramp_pool *pool, size_t bytes, size_t alignment,
+                                                vramp_stream *stream, void **out)
+{
+    if (!out)
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "an allocation's `out` is NULL");
+    *out = NULL;
+    if (!pool)
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "an allocation's `pool` is NULL");
+    if (bytes == 0)
+        return VRAMP_OK;
+    vr_call call;
+    vr_request request;
+    VR_TRY(vr_call_begin(pool, stream, &call));
+    describe(pool, &call, bytes, alignment, &request);
+
+    vr_lock(pool);
+    vr_cache_report(pool);
+    vramp_status status = call.capture ? redirect_to_graph(pool, &call, &request) : VRAMP_OK;
+    if (status == VRAMP_OK && bytes > LARGEST_REQUEST)
+        status = report_failure(pool, &call, bytes,
+                                vr_fail(VRAMP_ERROR_OVER_LIMIT, "more than any device has"));
+    if (status == VRAMP_OK)
+        status = request.size_class >= 0 ? serve_slot(pool, &call, &request)
+                                         : serve(pool, &call, &request);
+    vr_unlock(pool);
+    vr_call_end(pool, &call);
+    if (status == VRAMP_OK)
+        *out = (void *)request.block.address;
+    return status;
+}
+
+/* The usual way of a block too large for a slab, with everything else left out. */
+VR_FLAT VR_OUT_OF_LINE static vramp_status alloc_from_hole(vramp_pool *pool, size_t bytes,
+                                                           vramp_stream *stream, void **out)
+{
+    vr_call call;
+    vr_request request;
+    if (pool && out && bytes > VR_LARGEST_SLOT && bytes <= LARGEST_REQUEST &&
+        vr_call_begin_simply(pool, stream, &call)) {
+        describe(pool, &call, bytes, VR_GRAIN, &request);
+        vr_lock(pool);
+        vr_cache_report(pool);
+        bool taken = take_without_wait(pool, &request) == VRAMP_OK;
+        if (VR_LIKELY(taken)) {
+            vr_count_allocation(pool, &call, request.block);
+            vr_fence_clear(&request.fence);
+        }
+        vr_unlock(pool);
+        if (VR_LIKELY(taken)) {
+            *out = (void *)request.block.address;
+            return VRAMP_OK;
+        }
+    }
+    return alloc_locked(pool, bytes, VR_GRAIN, stream, out);
+}
+
+static inline vramp_status alloc(vramp_pool *pool, size_t bytes, vramp_stream *stream, void **out)
+{
+    vr_cache *cache = pool && out && bytes - 1 < VR_LARGEST_SLOT ? vr_cache_at_hand(pool) : NULL;
+    if (cache) {
+        vr_shelf *shelf = vr_cache_enter(cache) ? vr_cache_shelf(cache, stream) : NULL;
+        uintptr_t address = shelf ? vr_cache_pop(cache, shelf, bytes, vr_class_of(bytes)) : 0;
+        vr_cache_leave(cache);
+        if (VR_LIKELY(address)) {
+            *out = (void *)address;
+            return VRAMP_OK;
+        }
+    }
+    return alloc_from_hole(pool, bytes, stream, out);
+}
+
+__attribute__((cold, noinline)) static vramp_status refuse(void **out, const char *why)
+{
+    if (out)
+        *out = NULL;
+    return vr_fail(VRAMP_ERROR_ARGUMENT, "%s", why);
+}
+
+VR_FLAT vramp_status vramp_pool_alloc(vramp_pool *pool, size_t bytes, void **out)
+{
+    return alloc(pool, bytes, NULL, out);
+}
+
+VR_FLAT vramp_status vramp_pool_alloc_async(vramp_pool *pool, size_t bytes, vramp_stream *stream,
+                                            void **out)
+{
+    if (VR_UNLIKELY(!stream))
+        return refuse(out, VR_NULL_STREAM);
+    return alloc(pool, bytes, stream, out);
+}
+
+vramp_status vramp_pool_alloc_aligned(vramp_pool *pool, size_t bytes, size_t alignment,
+                                      vramp_stream *stream, void **out)
+{
+    if (!vr_is_power_of_two(alignment) || alignment > VR_CHUNK_UNIT)
+        return refuse(out, "an alignment is a power of two up to 2 MiB");
+    return alignment <= VR_GRAIN ? alloc(pool, bytes, stream, out)
+                                 : alloc_locked(pool, bytes, alignment, stream, out);
+}

@@ -1,0 +1,215 @@
+/* Freeing, and declaring further streams: both work out what a block's next user must wait for. */
+#include "pool/cache.h"
+#include "pool/call.h"
+
+__attribute__((cold)) static vramp_status refuse_pointer(const vramp_pool *pool, uintptr_t address)
+{
+    vr_block block;
+    if (vr_block_around(pool, address, &block))
+        return vr_fail(VRAMP_ERROR_NOT_A_BLOCK, "%p is %zu bytes into the block at %p",
+                       (void *)address, (size_t)(address - block.address), (void *)block.address);
+    return vr_fail(
+        VRAMP_ERROR_NOT_A_BLOCK,
+        "%p is in no live block of this pool: it was freed already, or is from elsewhere",
+        (void *)address);
+}
+
+static vramp_status confine(vramp_pool *pool, const vr_block *block, vramp_graph_arena *graph)
+{
+    if (!vr_vector_room(&pool->quarantine, 1))
+        return vr_fail_memory();
+    pool->quarantine.items[pool->quarantine.count++] =
+        (vr_inmate){*block, graph, ++pool->quarantine_clock};
+    vr_block_withdraw(pool, block);
+    return VRAMP_OK;
+}
+
+static bool add_declared(vramp_pool *pool, const vr_note *note, vr_fence *fence)
+{
+    const vr_mark *marks;
+    for (unsigned i = vr_fence_marks(&note->streams, &marks); i--;)
+        if (!vr_fence_add(fence, vr_mark_extend(pool->timelines, marks[i])))
+            return false;
+    return true;
+}
+
+static vramp_status give(vramp_pool *pool, const vr_block *block, const vr_note *note,
+                         vr_fence fence, vr_mark captured)
+{
+    bool given = vr_fence_add(&fence, captured) && (!note || add_declared(pool, note, &fence)) &&
+                 vr_block_give(pool, block, fence, true);
+    vr_fence_clear(&fence);
+    return given ? VRAMP_OK : vr_fail_memory();
+}
+
+/* A graph may use the block: through the freeing stream, a declared one, or the block's arena. */
+static vramp_status dispose(vramp_pool *pool, const vr_call *call, const vr_block *block,
+                            const vr_note *note, vr_mark mark, bool unordered)
+{
+    vramp_graph_arena *home = vr_block_arena(pool, block)->graph;
+    vramp_graph_arena *graph = vr_graph_of(pool, call->capture);
+    uint64_t declared = note ? note->graph : 0;
+    if (call->capture && call->capture != VR_CAPTURE_BROKEN && !graph)
+        return vr_call_refuse_capture(call);
+    if (graph && graph != home)
+        return confine(pool, block, graph);
+    if (declared && (!home || home->serial != declared))
+        return confine(pool, block, vr_graph_by_serial(pool, declared));
+    /* The CPU would write a pinned block's next contents at once, not in the order of launches. */
+    if (home && pool->pinned && !home->destroyed_at)
+        return confine(pool, block, home);
+    if (unordered || call->capture == VR_CAPTURE_BROKEN)
+        return confine(pool, block, NULL);
+    if (!home || !home->origin)
+        return give(pool, block, note, mark, 0);
+    /* A graph has no events, so only the freeing stream can have the bytes before the end. */
+    unsigned lane = graph && !declared ? vr_graph_lane(graph, call->stream) : VR_LANE_MIXED;
+    return give(pool, block, note, mark, vr_mark_captured(lane));
+}
+
+static bool free_to_cache(vramp_pool *pool, const vr_call *call, const vr_block *block)
+{
+    if (!block->slab || !block->slab->cacheable || call->capture || (pool->pinned && call->stream))
+        return false;
+    vr_shelf *shelf = vr_cache_prepare(pool, call->stream, block->slab->size_class);
+    return shelf && vr_cache_push(vr_cache_at_hand(pool), shelf, *block);
+}
+
+static vramp_status free_block(vramp_pool *pool, const vr_call *call, uintptr_t address,
+                               vr_mark mark, bool unordered)
+{
+    vr_block block;
+    if (!vr_block_at(pool, address, &block))
+        return refuse_pointer(pool, address);
+    vr_note *note = vr_block_note(pool, &block);
+    if (!note && !unordered && free_to_cache(pool, call, &block))
+        return VRAMP_OK;
+    VR_TRY(dispose(pool, call, &block, note, mark, unordered));
+    if (note)
+        vr_block_drop_note(pool, &block, note);
+    vr_count_free(pool, call, block);
+    return VRAMP_OK;
+}
+
+VR_OUT_OF_LINE static vramp_status free_locked(vramp_pool *pool, void *block, vramp_stream *stream,
+                                               bool unordered)
+{
+    if (!pool)
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "a free's `pool` is NULL");
+    if (!block || vr_device_inherited(pool->device))
+        return VRAMP_OK;
+    vr_call call;
+    vr_mark mark;
+    VR_TRY(vr_call_begin(pool, stream, &call));
+    vramp_status status = vr_call_mark(pool, &call, &mark);
+    if (status == VRAMP_OK) {
+        vr_lock(pool);
+        vr_cache_report(pool);
+        status = free_block(pool, &call, (uintptr_t)block, mark, unordered);
+        vr_unlock(pool);
+    }
+    vr_call_end(pool, &call);
+    return status;
+}
+
+/* The usual way of a block outside a slab, with everything else left out. */
+VR_FLAT VR_OUT_OF_LINE static vramp_status free_to_hole(vramp_pool *pool, void *address,
+                                                        vramp_stream *stream)
+{
+    vr_call call;
+    vr_block block;
+    vr_mark mark;
+    if (pool && vr_call_begin_simply(pool, stream, &call) &&
+        vr_call_mark(pool, &call, &mark) == VRAMP_OK) {
+        vr_lock(pool);
+        vr_cache_report(pool);
+        bool freed = vr_block_starts(pool, (uintptr_t)address, &block) &&
+                     !pool->nodes.items[block.node].noted && !vr_block_arena(pool, &block)->graph &&
+                     vr_block_give(pool, &block, mark, true);
+        if (VR_LIKELY(freed))
+            vr_count_free(pool, &call, block);
+        vr_unlock(pool);
+        if (VR_LIKELY(freed))
+            return VRAMP_OK;
+    }
+    return free_locked(pool, address, stream, false);
+}
+
+/* Anything unusual, a bad pointer included, is left to the locked path. */
+static inline bool free_warm(vr_cache *cache, vr_slab *slab, uintptr_t address,
+                             const vramp_stream *stream)
+{
+    vr_shelf *shelf = vr_cache_shelf(cache, stream);
+    unsigned slot = vr_slab_slot(slab, address), state = vr_slot_state(slab, slot);
+    return VR_LIKELY(shelf && slab->cacheable && vr_slot_address(slab, slot) == address &&
+                     state - 1 < VR_LARGEST_SLOT) &&
+           vr_cache_push(cache, shelf, (vr_block){address, state, slab, slot, 0});
+}
+
+static inline vramp_status free_on(vramp_pool *pool, void *block, vramp_stream *stream)
+{
+    vr_slab *slab = pool ? vr_index_slab(&pool->index, (uintptr_t)block) : NULL;
+    if (!slab)
+        return free_to_hole(pool, block, stream);
+    vr_cache *cache = vr_cache_at_hand(pool);
+    if (VR_LIKELY(cache)) {
+        bool freed = vr_cache_enter(cache) && free_warm(cache, slab, (uintptr_t)block, stream);
+        vr_cache_leave(cache);
+        if (VR_LIKELY(freed))
+            return VRAMP_OK;
+    }
+    return free_locked(pool, block, stream, false);
+}
+
+VR_FLAT vramp_status vramp_pool_free(vramp_pool *pool, void *block)
+{
+    return free_on(pool, block, NULL);
+}
+
+VR_FLAT vramp_status vramp_pool_free_async(vramp_pool *pool, void *block, vramp_stream *stream)
+{
+    if (VR_UNLIKELY(!stream))
+        return vr_fail(VRAMP_ERROR_ARGUMENT, VR_NULL_STREAM);
+    return free_on(pool, block, stream);
+}
+
+vramp_status vramp_pool_free_unordered(vramp_pool *pool, void *block)
+{
+    return free_locked(pool, block, NULL, true);
+}
+
+static vramp_status declare(vramp_pool *pool, const vr_call *call, uintptr_t address, vr_mark mark)
+{
+    vr_block block;
+    if (!vr_block_around(pool, address, &block))
+        return refuse_pointer(pool, address);
+    const vramp_graph_arena *graph = vr_graph_of(pool, call->capture);
+    if (call->capture && !graph)
+        return vr_call_refuse_capture(call);
+    vr_note *note = vr_block_add_note(pool, &block);
+    if (!note || !vr_fence_add(&note->streams, mark))
+        return vr_fail_memory();
+    if (graph)
+        note->graph = graph->serial;
+    return VRAMP_OK;
+}
+
+vramp_status vramp_pool_use(vramp_pool *pool, const void *address, vramp_stream *stream)
+{
+    VR_CHECK_HANDLE(pool, pool->device);
+    if (!stream)
+        return vr_fail(VRAMP_ERROR_ARGUMENT, VR_NULL_STREAM);
+    if (!address)
+        return VRAMP_OK;
+    vr_call call;
+    vr_mark mark;
+    VR_TRY(vr_call_begin(pool, stream, &call));
+    vramp_status status = vr_call_mark(pool, &call, &mark);
+    if (status == VRAMP_OK) {
+        vr_lock(pool);
+        status = declare(pool, &call, (uintptr_t)address, mark);
+        vr_unlock(pool);
+    }
+    vr_call_end(pool, &call);
+    return status;
+}

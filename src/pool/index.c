@@ -1,0 +1,73 @@
+#include "pool/index.h"
+
+#define SLABS_BYTES (VR_GIB / VR_SLAB_UNIT * sizeof(vr_slab *))
+#define STARTS_BYTES (VR_GIB / VR_LEAST_BLOCK * sizeof(vr_id))
+
+bool vr_index_init(vr_index *index)
+{
+    *index = (vr_index){.leaves = vr_alloc_pages(VR_LEAVES * sizeof(vr_leaf)), .lowest = SIZE_MAX};
+    return index->leaves != NULL;
+}
+
+void vr_index_destroy(vr_index *index)
+{
+    for (size_t i = index->lowest; index->leaves && i <= index->highest; i++) {
+        vr_free_pages((void *)atomic_load(&index->leaves[i].slabs), SLABS_BYTES);
+        vr_free_pages(index->leaves[i].starts, STARTS_BYTES);
+    }
+    vr_free_pages(index->leaves, VR_LEAVES * sizeof(vr_leaf));
+}
+
+/* Drivers hand out no address above 48 bits unless asked to. */
+static vr_leaf *use_leaf(vr_index *index, uintptr_t address)
+{
+    size_t i = address / VR_GIB;
+    if (i >= VR_LEAVES)
+        return NULL;
+    index->lowest = vr_min(index->lowest, i);
+    index->highest = vr_max(index->highest, i);
+    return &index->leaves[i];
+}
+
+VR_OUT_OF_LINE bool vr_index_prepare_start(vr_index *index, uintptr_t address)
+{
+    vr_leaf *leaf = use_leaf(index, address);
+    if (leaf && !leaf->starts)
+        leaf->starts = vr_alloc_pages(STARTS_BYTES);
+    return leaf && leaf->starts;
+}
+
+static bool prepare_slabs(vr_index *index, uintptr_t address)
+{
+    vr_leaf *leaf = use_leaf(index, address);
+    if (leaf && !atomic_load(&leaf->slabs))
+        atomic_store(&leaf->slabs, vr_alloc_pages(SLABS_BYTES));
+    return leaf && atomic_load(&leaf->slabs);
+}
+
+bool vr_index_prepare_slab(vr_index *index, uintptr_t address, size_t size)
+{
+    return prepare_slabs(index, address) && prepare_slabs(index, address + size - 1);
+}
+
+void vr_index_set_slab(vr_index *index, uintptr_t address, size_t size, vr_slab *slab)
+{
+    for (uintptr_t at = address; at < address + size; at += VR_SLAB_UNIT) {
+        vr_slab *_Atomic *slabs = atomic_load(&index->leaves[at / VR_GIB].slabs);
+        atomic_store_explicit(&slabs[at % VR_GIB / VR_SLAB_UNIT], slab, memory_order_release);
+    }
+}
+
+vr_id vr_index_block_below(const vr_index *index, const vr_node *items, uintptr_t address)
+{
+    uintptr_t floor = vr_round_down(vr_subtract(address, index->largest_block), VR_LEAST_BLOCK);
+    for (uintptr_t at = vr_round_down(address, VR_LEAST_BLOCK);; at -= VR_LEAST_BLOCK) {
+        const vr_id *start = vr_index_start(index, at);
+        if (start && *start && items[*start].address <= address)
+            return *start;
+        if (!start)
+            at = vr_round_down(at, VR_GIB);
+        if (at <= floor)
+            return 0;
+    }
+}

@@ -1,0 +1,260 @@
+/* The order in which the pool tries things, from the cheapest to the last resort:
+ *   1. bytes that need no wait
+ *   2. growth within the slack
+ *   3. other streams' bytes, behind a wait on the device
+ *   4. an existing view
+ *   5. a new view or growth, releasing other arenas' idle chunks to make room
+ *   6. the other arena's holes
+ * and if all that fails, the same again after each of:
+ *   7. draining threads' caches
+ *   8. taking other pools' idle chunks
+ *   9. waiting on the host for streams, then for the whole device, then for other pools' streams
+ *  10. each pressure callback
+ */
+#include "pool/cache.h"
+
+#include <limits.h>
+
+static bool short_of_memory(vramp_status status)
+{
+    return vramp_status_is_out_of_memory(status);
+}
+
+static bool has_views(const vramp_pool *pool, const vr_request *request)
+{
+    return request->arena == &pool->large && pool->mapped && !pool->never_wait &&
+           !request->view_refused;
+}
+
+static vramp_status take(vramp_pool *pool, vr_arena *arena, vr_request *request, vr_reach reach)
+{
+    vramp_status status = vr_block_take(pool, arena, request, vr_without_wait(request));
+    return status == VR_MISS && reach.any ? vr_block_take(pool, arena, request, reach) : status;
+}
+
+static vramp_status refuse(const vramp_pool *pool, vr_request *request, const vr_room *room)
+{
+    request->own_limit = room->own_limit;
+    size_t others = vr_subtract(atomic_load(&pool->budget->used), pool->held);
+    if (!room->own_limit && others)
+        return vr_fail(room->cause, "%s; other pools on the device hold %s",
+                       vramp_status_text(room->cause), VR_SIZE(others));
+    return vr_fail(room->cause, "%s", vramp_status_text(room->cause));
+}
+
+/* Chooses between a view and growth. On VR_MISS, *site is the next growth and *needed all of it. */
+static vramp_status try_view(vramp_pool *pool, vr_request *request, size_t room, vr_site *site,
+                             size_t *needed)
+{
+    size_t missing = 0;
+    vramp_status status = vr_view_take(pool, request, request->reach);
+    if (status == VR_MISS)
+        status = vr_view_create(pool, request, &missing);
+    if (status != VR_MISS)
+        return status;
+    size_t unit = vr_chunk_size(pool, request->arena, missing);
+    bool saves = vr_round_up(missing, unit) < vr_round_up(site->bytes, unit);
+    if (saves || site->bytes > room || !site->vacancy) {
+        *needed = vr_round_up(missing, VR_CHUNK_UNIT);
+        *site = vr_site_anywhere(request->arena, *needed);
+    }
+    return VR_MISS;
+}
+
+/* With supply_lock. Whenever the lock was dropped, others may have freed or taken, so it loops. */
+static vramp_status expand(vramp_pool *pool, vr_request *request, bool within_slack)
+{
+    vr_arena *arena = request->arena;
+    vr_reach reach = within_slack ? vr_without_wait(request) : request->reach;
+    bool frugal = false;
+    request->own_limit = false;
+    for (;;) {
+        vr_room room;
+        VR_TRY(vr_room_query(pool, &room));
+        vramp_status status = take(pool, arena, request, reach);
+        if (status != VR_MISS)
+            return status;
+        vr_site site = vr_site_for(pool, arena, &request->shape, reach);
+        size_t needed = site.bytes, held = pool->held;
+        if (!within_slack && has_views(pool, request))
+            status = try_view(pool, request, room.bytes, &site, &needed);
+        /* With no addresses for a view, those reserved for homes may still do. */
+        if (short_of_memory(status)) {
+            request->view_refused = true;
+            continue;
+        }
+        if (status != VR_MISS)
+            return status;
+        if (needed <= room.bytes) {
+            status = vr_grow(pool, arena, site, frugal ? site.bytes : room.bytes);
+            /* The driver may have enough for the request, if not for a chunk of the usual size. */
+            if (short_of_memory(status) && !frugal)
+                frugal = true;
+            else if (status != VRAMP_OK || (status = take(pool, arena, request, reach)) != VR_MISS)
+                return status;
+            continue;
+        }
+        /* Releasing the driver's own allocations waits for the device, so that comes later. */
+        if (!within_slack && pool->mapped)
+            VR_TRY(vr_release_idle(pool, arena, vr_subtract(held, needed - room.bytes)));
+        if (pool->held >= held)
+            return refuse(pool, request, &room);
+    }
+}
+
+static vramp_status lock_and_expand(vramp_pool *pool, vr_request *request, bool within_slack)
+{
+    vr_lock_supply(pool);
+    vramp_status status = expand(pool, request, within_slack);
+    vr_unlock_supply(pool);
+    return status;
+}
+
+static bool slack_allows(const vramp_pool *pool, const vr_request *request)
+{
+    size_t peak = vr_max(pool->peak_live, vr_live(pool) + request->bytes);
+    size_t slack = pool->thrashing && !pool->slack ? peak / 4 : pool->slack;
+    size_t growth = vr_round_up(request->shape.size, VR_CHUNK_UNIT);
+    return pool->held + growth <= vr_min(vr_add(peak, slack), pool->limit) &&
+           growth <= vr_budget_room(pool->budget);
+}
+
+/* A request that cannot wait on the device takes others' bytes once their streams have finished. */
+static vramp_status take_finished(vramp_pool *pool, vr_arena *arena, vr_request *request)
+{
+    arena->heap.tickets_apart = true;
+    vr_poll(pool);
+    vr_arena_settle(pool, arena);
+    return take(pool, arena, request, request->reach);
+}
+
+static vramp_status take_any(vramp_pool *pool, vr_arena *arena, vr_request *request)
+{
+    return request->reach.any ? take(pool, arena, request, request->reach)
+                              : take_finished(pool, arena, request);
+}
+
+/* Steps 2 to 6. */
+static vramp_status attempt(vramp_pool *pool, vr_request *request)
+{
+    vr_arena *arena = request->arena;
+    vramp_status status = request->reach.any ? VR_MISS : take_finished(pool, arena, request);
+    if (status == VR_MISS && slack_allows(pool, request) &&
+        short_of_memory(status = lock_and_expand(pool, request, true)))
+        status = VR_MISS;
+    if (status == VR_MISS && request->reach.any)
+        status = take(pool, arena, request, request->reach);
+    if (status == VR_MISS && has_views(pool, request))
+        status = vr_view_take(pool, request, request->reach);
+    if (status == VR_MISS)
+        status = lock_and_expand(pool, request, false);
+    /* A large block in the end of a small chunk could not be joined with the others once freed. */
+    bool misfit = arena == &pool->large && request->shape.size < VR_CHUNK_UNIT;
+    if (!short_of_memory(status) || arena->graph || misfit)
+        return status;
+    vramp_status other =
+        take_any(pool, arena == &pool->large ? &pool->small : &pool->large, request);
+    return other == VR_MISS ? status : other;
+}
+
+static vramp_status trim_and_attempt(vramp_pool *pool, vr_request *request, vramp_status cause)
+{
+    /* Idle views may be what uses up the addresses. */
+    if (cause == VRAMP_ERROR_DEVICE_MEMORY || request->view_refused) {
+        vr_poll(pool);
+        vr_lock_supply(pool);
+        vr_views_retire(pool, true);
+        vr_unlock_supply(pool);
+    }
+    /* Unless a view can take them, the arena's own idle chunks are worth more as room to grow. */
+    bool keep_own = has_views(pool, request) && !request->cannot_wait;
+    unsigned waits = 0;
+    vr_trim(pool, keep_own ? request->arena : NULL, 0, pool->never_wait ? NULL : &waits);
+    atomic_fetch_add(&pool->host_waits, waits);
+    request->view_refused = false;
+    return attempt(pool, request);
+}
+
+/* Drops. */
+static bool press_next(vramp_pool *pool, const vr_request *request, vr_pressure *round)
+{
+    round->member = pool;
+    round->bytes = request->bytes;
+    round->own_limit = request->own_limit;
+    vr_unlock(pool);
+    bool called = vr_budget_press_next(pool->budget, round);
+    vr_lock(pool);
+    return called;
+}
+
+static vramp_status ask_other_pools(vramp_pool *pool, vr_request *request, vramp_status status,
+                                    bool may_wait)
+{
+    vr_pressure round = {.may_wait = may_wait};
+    while (short_of_memory(status) && press_next(pool, request, &round))
+        status = attempt(pool, request);
+    request->others_live = round.in_use;
+    return status;
+}
+
+/* Steps 7 to 9; the caches are closed. */
+static vramp_status recover(vramp_pool *pool, vr_request *request)
+{
+    vramp_status status = ask_other_pools(pool, request, attempt(pool, request), false);
+    if (short_of_memory(status) && !request->reach.any && !request->cannot_wait) {
+        request->reach.any = true;
+        status = attempt(pool, request);
+    }
+    if (short_of_memory(status))
+        status = trim_and_attempt(pool, request, status);
+    if (pool->never_wait)
+        return status;
+    if (short_of_memory(status) && !vr_timelines_capturing(pool->timelines) &&
+        (vr_quarantine_waiting(pool) || request->cannot_wait) &&
+        vr_quarantine_flush(pool) == VRAMP_OK) {
+        atomic_fetch_add(&pool->host_waits, 1);
+        status = attempt(pool, request);
+        if (short_of_memory(status))
+            status = trim_and_attempt(pool, request, status);
+    }
+    return ask_other_pools(pool, request, status, true);
+}
+
+/* Step 10: round after round, for as long as each leaves less in use. */
+static vramp_status ask_callbacks(vramp_pool *pool, vr_request *request, vramp_status status)
+{
+    for (size_t before = SIZE_MAX;
+         short_of_memory(status) && vr_live(pool) + request->others_live < before;) {
+        before = vr_live(pool) + request->others_live;
+        vr_pressure round = {.of_users = true};
+        while (short_of_memory(status) && press_next(pool, request, &round))
+            status = recover(pool, request);
+    }
+    return status;
+}
+
+/* Nobody should give memory up, or be waited for, on behalf of such a request. */
+static vramp_status refuse_hopeless(const vramp_pool *pool, size_t bytes)
+{
+    size_t shared_limit = atomic_load(&pool->budget->limit);
+    if (bytes > pool->limit || (shared_limit && bytes > shared_limit))
+        return vr_fail(VRAMP_ERROR_OVER_LIMIT, "more than the whole limit");
+    if (!pool->pinned && bytes > pool->device->driver.info.total_bytes)
+        return vr_fail(VRAMP_ERROR_DEVICE_MEMORY, "more than the whole device");
+    return VRAMP_OK;
+}
+
+vramp_status vr_place(vramp_pool *pool, vr_request *request)
+{
+    VR_TRY(refuse_hopeless(pool, request->bytes));
+    vr_caches_drain_abandoned(pool);
+    vramp_status status = attempt(pool, request);
+    if (!short_of_memory(status))
+        return status;
+    /* They stay closed, or other threads could refill them with what we are after. */
+    vr_caches_close(pool);
+    request->shape.look = UINT_MAX;
+    status = ask_callbacks(pool, request, recover(pool, request));
+    vr_caches_open(pool);
+    return status;
+}

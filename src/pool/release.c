@@ -1,0 +1,277 @@
+/* Giving memory back. A chunk is first retired, which takes it out of placement, and then swept:
+ * unmapped from every view and from its home, and released. Each step is remembered, so one that
+ * the driver refuses is tried again at the next sweep and nothing is lost track of. */
+#include "pool/cache.h"
+
+static vramp_status release_chunk(vramp_pool *pool, vr_chunk *chunk)
+{
+    if (chunk->mapped)
+        VR_TRY(VR_MEMORY_CALL(pool, chunk_unmap, chunk->address, chunk->size));
+    chunk->mapped = false;
+    if (chunk->created)
+        VR_TRY(pool->mapped   ? VR_MEMORY_CALL(pool, chunk_release, chunk->handle)
+               : pool->pinned ? VR_MEMORY_CALL(pool, pinned_free, chunk->address)
+                              : VR_MEMORY_CALL(pool, plain_free, chunk->address));
+    chunk->created = false;
+    return VRAMP_OK;
+}
+
+static void forget_chunk(vramp_pool *pool, vr_chunk *chunk)
+{
+    if (chunk->node && pool->mapped)
+        vr_heap_vacate(&chunk->arena->heap, chunk->node);
+    else if (chunk->node)
+        vr_node_delete(&pool->nodes, chunk->node);
+    chunk->arena->held -= chunk->size;
+    pool->held -= chunk->size;
+    vr_budget_refund(pool->budget, chunk->size);
+    vr_free(chunk);
+}
+
+static vramp_status either(vramp_status first, vramp_status second)
+{
+    return first != VRAMP_OK ? first : second;
+}
+
+static vramp_status sweep_chunks(vramp_pool *pool)
+{
+    vramp_status status = VRAMP_OK;
+    vr_unlock(pool);
+    for (vr_chunk *chunk = pool->retired_chunks; chunk; chunk = chunk->next)
+        if (!chunk->view_mappings)
+            status = either(status, release_chunk(pool, chunk));
+    vr_lock(pool);
+    for (vr_chunk **link = &pool->retired_chunks; *link;) {
+        vr_chunk *chunk = *link;
+        if (chunk->created) {
+            link = &chunk->next;
+            continue;
+        }
+        *link = chunk->next;
+        forget_chunk(pool, chunk);
+    }
+    return status;
+}
+
+/* A vacancy with no neighbours is a whole reservation. */
+static vramp_status sweep_ranges(vramp_pool *pool, vr_arena *arena)
+{
+    for (vr_id id = arena->heap.vacancies, next; id; id = next) {
+        vr_node vacancy = pool->nodes.items[id];
+        next = vacancy.next;
+        if (vacancy.below || vacancy.above)
+            continue;
+        vr_unlock(pool);
+        vramp_status status = VR_MEMORY_CALL(pool, address_release, vacancy.address, vacancy.size);
+        vr_lock(pool);
+        VR_TRY(status);
+        vr_heap_forget(&arena->heap, id);
+        size_t index = 0;
+        while (arena->ranges.items[index].address != vacancy.address)
+            index++;
+        vr_vector_remove(&arena->ranges, index);
+    }
+    return VRAMP_OK;
+}
+
+vramp_status vr_sweep(vramp_pool *pool)
+{
+    vr_views_retire(pool, false);
+    vramp_status status = vr_views_sweep(pool);
+    status = either(status, sweep_chunks(pool));
+    for (vr_arena *arena = &pool->large; arena; arena = arena->next)
+        status = either(status, sweep_ranges(pool, arena));
+    vr_graphs_collect(pool, false);
+    return status;
+}
+
+/* From the top, which keeps the survey's nodes good and the arena's bottom compact. */
+static vramp_status retire_idle(vramp_pool *pool, vr_arena *arena, size_t *excess)
+{
+    vr_arena_settle(pool, arena);
+    vr_arena_survey(pool, arena, (vr_reach){VR_LANE_CLEAN, false});
+    for (size_t i = arena->chunks.count; i-- && *excess;) {
+        vr_chunk *chunk = arena->chunks.items[i];
+        if (!vr_chunk_idle(pool, chunk))
+            continue;
+        if (!vr_nodes_room(&pool->nodes, 2))
+            return vr_fail_memory();
+        chunk->node = vr_heap_carve(&arena->heap, chunk->front_from, chunk->address, chunk->size);
+        vr_vector_remove(&arena->chunks, i);
+        arena->heap.crest = 0;
+        vr_chunk_retire(pool, chunk);
+        *excess = vr_subtract(*excess, chunk->size);
+    }
+    return VRAMP_OK;
+}
+
+vramp_status vr_release_idle(vramp_pool *pool, const vr_arena *except, size_t keep)
+{
+    vr_poll(pool);
+    vramp_status status = VRAMP_OK;
+    size_t excess = vr_subtract(pool->held, keep), all = SIZE_MAX;
+    /* Nothing can use a finished graph's chunks again, so they all go, and first. */
+    for (vr_arena *arena = pool->small.next; arena; arena = arena->next)
+        if (vr_arena_releasable(arena))
+            status = either(status, retire_idle(pool, arena, &all));
+    excess = vr_subtract(excess, SIZE_MAX - all);
+    for (vr_arena *arena = &pool->large; arena && !arena->graph; arena = arena->next)
+        if (arena != except && excess)
+            status = either(status, retire_idle(pool, arena, &excess));
+    return either(status, vr_sweep(pool));
+}
+
+/* Adds to *fence what stands between the idle chunks and their release. */
+static bool gather_idle(vramp_pool *pool, const vr_arena *except, vr_fence *fence)
+{
+    for (vr_arena *arena = &pool->large; arena; arena = arena->next) {
+        if (arena == except || !vr_arena_releasable(arena))
+            continue;
+        vr_arena_survey(pool, arena, (vr_reach){.any = true});
+        for (size_t i = 0; i < arena->chunks.count; i++) {
+            const vr_chunk *chunk = arena->chunks.items[i];
+            if (vr_chunk_idle(pool, chunk) && !vr_heap_gather(&arena->heap, chunk->front_from,
+                                                              chunk->address, chunk->size, fence))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* With neither lock held, so that other threads can grow the pool meanwhile. */
+static vramp_status wait_for_idle(vramp_pool *pool, const vr_arena *except, unsigned *waits)
+{
+    vr_fence fence = 0;
+    vramp_status status = gather_idle(pool, except, &fence) ? VRAMP_OK : vr_fail_memory();
+    const vr_mark *marks;
+    vr_unlock(pool);
+    for (unsigned i = vr_fence_marks(&fence, &marks); i--;)
+        if (!vr_mark_is_captured(marks[i]))
+            status = either(status, vr_mark_wait(pool->timelines, marks[i], NULL, NULL, waits));
+    vr_lock(pool);
+    vr_fence_clear(&fence);
+    return status;
+}
+
+static vramp_status lock_and_release(vramp_pool *pool, const vr_arena *except, size_t keep)
+{
+    vr_lock_supply(pool);
+    vramp_status status = vr_release_idle(pool, except, keep);
+    vr_unlock_supply(pool);
+    return status;
+}
+
+/* The driver's own frees wait for the device. Doing that first keeps it from under supply_lock. */
+static vramp_status trim_unmapped(vramp_pool *pool, size_t keep, unsigned *waits)
+{
+    if (!waits || vr_timelines_capturing(pool->timelines))
+        return VRAMP_OK;
+    if (vr_idle_bytes(pool)) {
+        ++*waits;
+        VR_TRY(vr_quarantine_flush(pool));
+    }
+    return lock_and_release(pool, NULL, keep);
+}
+
+vramp_status vr_trim(vramp_pool *pool, const vr_arena *except, size_t keep, unsigned *waits)
+{
+    if (!pool->mapped)
+        return trim_unmapped(pool, keep, waits);
+    VR_TRY(lock_and_release(pool, except, keep));
+    if (!waits || pool->held <= keep)
+        return VRAMP_OK;
+    vramp_status status = wait_for_idle(pool, except, waits);
+    /* A stream with no event: only the whole device will do, or in a capture nothing. */
+    if (status == VRAMP_ERROR_CAPTURE)
+        status = vr_timelines_capturing(pool->timelines) ? VRAMP_OK : vr_quarantine_flush(pool);
+    return either(status, lock_and_release(pool, except, keep));
+}
+
+vramp_status vr_trim_all(vramp_pool *pool, size_t keep, bool may_wait)
+{
+    unsigned waits = 0;
+    vr_caches_close(pool);
+    vramp_status status = vr_trim(pool, NULL, keep, may_wait ? &waits : NULL);
+    if (may_wait && pool->held > keep && vr_quarantine_waiting(pool)) {
+        status = either(status, vr_quarantine_flush(pool));
+        status = either(status, vr_trim(pool, NULL, keep, &waits));
+    }
+    vr_caches_open(pool);
+    return status;
+}
+
+/* ---- The quarantine ---- */
+
+bool vr_quarantine_waiting(const vramp_pool *pool)
+{
+    if (vr_timelines_capturing(pool->timelines))
+        return false;
+    for (const vr_arena *arena = pool->small.next; arena; arena = arena->next)
+        if (arena->graph->destroyed_at && !arena->graph->idle)
+            return true;
+    for (size_t i = 0; i < pool->quarantine.count; i++)
+        if (!pool->quarantine.items[i].graph)
+            return true;
+    return false;
+}
+
+vramp_status vr_quarantine_flush(vramp_pool *pool)
+{
+    uint64_t began = pool->quarantine_clock;
+    vr_unlock(pool);
+    vramp_status status = vr_timelines_synchronize(pool->timelines);
+    vr_lock(pool);
+    VR_TRY(status);
+    size_t kept = 0;
+    for (size_t i = 0; i < pool->quarantine.count; i++) {
+        const vr_inmate *inmate = &pool->quarantine.items[i];
+        if (inmate->graph || inmate->since > began)
+            pool->quarantine.items[kept++] = *inmate;
+        else
+            vr_block_give(pool, &inmate->block, 0, true);
+    }
+    pool->quarantine.count = kept;
+    for (vr_arena *arena = &pool->large; arena; arena = arena->next) {
+        if (arena->graph && arena->graph->destroyed_at && arena->graph->destroyed_at <= began)
+            arena->graph->idle = true;
+        vr_arena_settle(pool, arena);
+    }
+    return VRAMP_OK;
+}
+
+/* ---- The end of a pool ---- */
+
+static void retire_every_chunk(vramp_pool *pool)
+{
+    vr_arena *arena = &pool->large;
+    do {
+        while (arena->chunks.count) {
+            vr_chunk *chunk = arena->chunks.items[--arena->chunks.count];
+            chunk->node = 0;
+            vr_chunk_retire(pool, chunk);
+        }
+    } while ((arena = arena->next) != NULL);
+}
+
+vramp_status vr_release_all(vramp_pool *pool)
+{
+    vr_views_retire_in_use(pool);
+    retire_every_chunk(pool);
+    vramp_status status = vr_views_sweep(pool);
+    status = either(status, sweep_chunks(pool));
+    /* There will be no later sweep, so what was refused gets its second try now. */
+    if (status != VRAMP_OK) {
+        vr_views_sweep(pool);
+        sweep_chunks(pool);
+    }
+    for (vr_chunk *chunk; (chunk = pool->retired_chunks) != NULL; forget_chunk(pool, chunk))
+        pool->retired_chunks = chunk->next;
+    for (vr_arena *arena = &pool->large; arena; arena = arena->next)
+        for (size_t i = 0; i < arena->ranges.count; i++) {
+            vr_range range = arena->ranges.items[i];
+            if (VR_MEMORY_CALL(pool, address_release, range.address, range.size) != VRAMP_OK)
+                status = either(status,
+                                VR_MEMORY_CALL(pool, address_release, range.address, range.size));
+        }
+    return status;
+}

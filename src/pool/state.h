@@ -1,0 +1,425 @@
+/* The pool's state, and what its files offer each other. docs/architecture.md has the overview.
+ *
+ * `lock` guards the bookkeeping. `supply_lock` is taken before it by whoever adds or removes
+ * chunks, views or arenas; such a thread drops `lock` round its driver calls, so that others go on
+ * placing. Functions here need `lock`. Those marked "drops" let go of it for a while, so that nodes
+ * may move.
+ */
+#ifndef VR_STATE_H
+#define VR_STATE_H
+
+#include "base/lock.h"
+#include "base/map.h"
+#include "device/device.h"
+#include "pool/heap.h"
+#include "pool/slab.h"
+
+#include <vramp/pool.h>
+
+/* Requests below this have an arena of their own, so that small survivors pin little. */
+#define VR_LEAST_LARGE VR_MIB
+
+/* Not a failure: nothing suitable was there. It never reaches the caller. */
+#define VR_MISS ((vramp_status)15)
+
+/* A driver call that makes, maps or releases memory. */
+#define VR_MEMORY_CALL(pool, op, ...)                                                              \
+    (atomic_fetch_add(&(pool)->driver_calls, 1),                                                   \
+     VR_DRIVER(&(pool)->device->driver, op, __VA_ARGS__))
+
+typedef struct vr_arena vr_arena;
+typedef struct vr_cache vr_cache;
+typedef struct vr_view vr_view;
+typedef struct vr_trace vr_trace;
+
+typedef struct vr_chunk {
+    uintptr_t address; /* its home */
+    size_t size;
+    /* Free bytes at its two ends, and free nodes at or below them, as of the survey `surveyed`. */
+    uint64_t surveyed;
+    size_t front, back;
+    vr_id front_from, back_from;
+
+    /* Under supply_lock. A retired chunk is on its way out, which may take several tries. */
+    uint64_t handle;
+    bool created, mapped, retired;
+    unsigned view_mappings;
+    vr_arena *arena;
+    vr_id node; /* its home, while it comes or goes */
+    struct vr_chunk *next;
+} vr_chunk;
+
+typedef struct vr_range {
+    uintptr_t address;
+    size_t size;
+} vr_range;
+
+struct vr_arena {
+    vr_heap heap;
+    VR_VECTOR(vr_open_slabs) slabs; /* by lane */
+    VR_VECTOR(vr_chunk *) chunks;   /* by address */
+    VR_VECTOR(vr_range) ranges;     /* reserved for homes */
+    size_t held;
+    vramp_graph_arena *graph; /* NULL in the pool's own two */
+    vr_arena *next;
+};
+
+struct vramp_graph_arena {
+    vr_arena arena;
+    vramp_pool *pool;
+    uint64_t serial;
+    vramp_stream *origin; /* NULL between captures */
+    uint64_t origin_thread;
+    uint64_t capture;           /* the driver's name for it, once seen */
+    VR_VECTOR(uint64_t) forked; /* serials of the other streams seen in it */
+    uint64_t destroyed_at;      /* by the quarantine's clock; 0 while in use */
+    bool idle;                  /* destroyed, and its graphs have finished */
+};
+
+/* A block, as found or just placed: a slot of a slab, or else a node. */
+typedef struct vr_block {
+    uintptr_t address;
+    size_t bytes;
+    vr_slab *slab;
+    unsigned slot;
+    vr_id node;
+} vr_block;
+
+/* What vramp_pool_use has declared of a block. */
+typedef struct vr_note {
+    size_t bytes;
+    vr_fence streams;
+    uint64_t graph; /* the serial of the last graph arena in whose capture it was declared */
+} vr_note;
+
+/* A freed block that awaits a device-wide wait, and before that the end of `graph`, if any. */
+typedef struct vr_inmate {
+    vr_block block;
+    vramp_graph_arena *graph;
+    uint64_t since;
+} vr_inmate;
+
+struct vramp_peak {
+    vramp_pool *pool;
+    vramp_peak *next;
+    vramp_peak_report report;
+};
+
+struct vramp_pool {
+    /* The warm path reads these, so they keep off the lines that the lock's holders write. */
+    uint64_t serial;
+    unsigned shortcut;
+    vramp_device *device;
+    vr_timelines *timelines;
+    vr_budget *budget;
+    bool pinned, never_wait;
+    bool mapped; /* chunks are mapped by us, not allocated whole by the driver */
+    bool fenced_caches;
+    size_t slack, largest_chunk;
+    vr_index index;
+
+    _Alignas(VR_CACHE_LINE) vr_mutex lock;
+    vr_nodes nodes;
+    int64_t live; /* this and the next two lack what threads' caches have counted */
+    uint64_t allocations, frees;
+    size_t held, peak_live, peak_held;
+    vramp_peak *peaks;
+    vr_trace *trace;
+    size_t limit; /* SIZE_MAX: none */
+
+    vr_arena large, small; /* the head of the list of arenas; graphs' follow */
+    vr_slab *spare_slabs;
+    uint64_t slab_age, surveys;
+
+    VR_VECTOR(vr_view *) views; /* oldest first */
+    size_t view_mappings;
+    uint64_t view_clock;
+    size_t view_debt;      /* mappings made, less one for each allocation since */
+    uint64_t debt_counted; /* `allocations` at the time */
+    bool thrashing;        /* views have proved a bad bargain since the last trim */
+    bool views_used;       /* since owners were last forgotten */
+
+    vr_cache *caches;
+    unsigned caches_closed; /* how many reasons there are */
+
+    vr_map notes;
+    VR_VECTOR(vr_inmate) quarantine;
+    uint64_t quarantine_clock;
+    char tag[VR_TAG_SIZE];
+    uint64_t failures;
+    _Atomic uint64_t driver_calls, stream_waits, host_waits;
+
+    pthread_mutex_t supply_lock;
+    vr_chunk *retired_chunks;
+    vr_view *retired_views;
+};
+
+typedef struct vr_request {
+    size_t bytes;
+    int size_class; /* -1: not from a slab */
+    vr_shape shape; /* of the block, or of a new slab */
+    vr_arena *arena;
+    vr_reach reach;
+    bool cannot_wait; /* for others' bytes, even on the host */
+
+    /* What the slow steps have found out. */
+    bool view_refused;
+    bool own_limit;     /* was the last refusal's cause */
+    size_t others_live; /* in the pools that share the budget */
+
+    vr_block block;
+    vr_fence fence; /* what the block must wait for */
+} vr_request;
+
+static inline vr_reach vr_without_wait(const vr_request *request)
+{
+    return (vr_reach){request->reach.lane, false};
+}
+
+static inline void vr_lock(vramp_pool *pool)
+{
+    vr_mutex_lock(&pool->lock);
+}
+
+static inline void vr_unlock(vramp_pool *pool)
+{
+    vr_mutex_unlock(&pool->lock);
+}
+
+/* Drops. */
+static inline void vr_lock_supply(vramp_pool *pool)
+{
+    vr_unlock(pool);
+    pthread_mutex_lock(&pool->supply_lock);
+    vr_lock(pool);
+}
+
+static inline void vr_unlock_supply(vramp_pool *pool)
+{
+    pthread_mutex_unlock(&pool->supply_lock);
+}
+
+static inline size_t vr_live(const vramp_pool *pool)
+{
+    return pool->live > 0 ? (size_t)pool->live : 0;
+}
+
+/* ---- arena.c ---- */
+
+/* `arena` is zeroed. It can be destroyed even if this fails. */
+bool vr_arena_init(vramp_pool *pool, vr_arena *arena, vramp_graph_arena *graph);
+void vr_arena_destroy(vr_arena *arena);
+
+/* The index of the first chunk that ends after `address`. */
+size_t vr_arena_chunk_at(const vr_arena *arena, uintptr_t address);
+
+/* Notes in each chunk the free bytes at its ends that are within reach; those of holes under 1 MiB
+ * are left out. It holds until the heap changes or another survey is made. */
+void vr_arena_survey(vramp_pool *pool, vr_arena *arena, vr_reach reach);
+
+static inline size_t vr_chunk_front(const vramp_pool *pool, const vr_chunk *chunk)
+{
+    return chunk && chunk->surveyed == pool->surveys ? chunk->front : 0;
+}
+
+static inline size_t vr_chunk_back(const vramp_pool *pool, const vr_chunk *chunk)
+{
+    return chunk && chunk->surveyed == pool->surveys ? chunk->back : 0;
+}
+
+static inline bool vr_chunk_idle(const vramp_pool *pool, const vr_chunk *chunk)
+{
+    return vr_chunk_front(pool, chunk) == chunk->size;
+}
+
+/* Whether its idle chunks may go back to the driver. */
+static inline bool vr_arena_releasable(const vr_arena *arena)
+{
+    return !arena->graph || arena->graph->idle;
+}
+
+/* In chunks that a trim could release, once their streams have finished. Makes surveys. */
+size_t vr_idle_bytes(vramp_pool *pool);
+
+bool vr_arena_fence_passed(const vramp_pool *pool, const vr_arena *arena, vr_fence fence);
+
+/* Cleans what is known to have passed, and says whether anything had. */
+bool vr_arena_settle(vramp_pool *pool, vr_arena *arena);
+
+/* Drops. Asks the driver how far the streams are. */
+void vr_poll(vramp_pool *pool);
+
+/* ---- slab.c ---- */
+
+vr_slab *vr_slab_find(const vr_arena *arena, unsigned size_class, vr_reach reach);
+
+/* Turns free bytes, as for vr_heap_carve, into a slab. NULL if the host is out of memory. */
+vr_slab *vr_slab_create(vramp_pool *pool, vr_arena *arena, unsigned size_class, vr_id from,
+                        uintptr_t address);
+
+/* Takes the lowest free slot, or all, and returns them as bits. */
+uint64_t vr_slab_take(vramp_pool *pool, vr_slab *slab, bool all);
+
+/* Gives slots back, and the slab if it is then empty. False if the host is out of memory. */
+bool vr_slab_give(vramp_pool *pool, vr_slab *slab, uint64_t slots, vr_fence fence);
+
+bool vr_slabs_settle(vramp_pool *pool, vr_arena *arena);
+void vr_slabs_destroy(vramp_pool *pool);
+
+/* ---- block.c ---- */
+
+/* Places the request in free bytes at their home addresses, or gives VR_MISS. */
+vramp_status vr_block_take(vramp_pool *pool, vr_arena *arena, vr_request *request, vr_reach reach);
+
+/* Makes a taken node the request's block; its index entry is prepared. */
+void vr_block_publish(vramp_pool *pool, vr_id id, void *owner, vr_request *request);
+
+/* Find the live block that starts at `address` outside slabs, that starts there, or that holds it.
+ */
+bool vr_block_starts(const vramp_pool *pool, uintptr_t address, vr_block *block);
+bool vr_block_at(const vramp_pool *pool, uintptr_t address, vr_block *block);
+bool vr_block_around(const vramp_pool *pool, uintptr_t address, vr_block *block);
+
+vr_arena *vr_block_arena(vramp_pool *pool, const vr_block *block);
+vr_note *vr_block_note(const vramp_pool *pool, const vr_block *block);
+
+/* Finds or makes the note; NULL if the host is out of memory. */
+vr_note *vr_block_add_note(vramp_pool *pool, const vr_block *block);
+void vr_block_drop_note(vramp_pool *pool, const vr_block *block, vr_note *note);
+
+/* Makes a block no longer live, without freeing its bytes. */
+void vr_block_withdraw(vramp_pool *pool, const vr_block *block);
+
+/* Frees the bytes of a live or withdrawn block. `used` is false if nobody got its address.
+ * False, with nothing changed, if the host is out of memory; never for an empty fence. */
+bool vr_block_give(vramp_pool *pool, const vr_block *block, vr_fence fence, bool used);
+
+/* ---- view.c ---- */
+
+/* Places the request in an existing view, or gives VR_MISS. Leaves a survey of the large arena. */
+vramp_status vr_view_take(vramp_pool *pool, vr_request *request, vr_reach reach);
+
+/* After that miss, with supply_lock; drops. Places the request in a new view, or gives VR_MISS and
+ * the bytes that the arena lacks for one. */
+vramp_status vr_view_create(vramp_pool *pool, vr_request *request, size_t *missing);
+
+bool vr_view_give(vramp_pool *pool, vr_id block, vr_fence fence, bool used);
+
+/* With supply_lock. Retires idle views whose last users have finished: all, or the broken ones. */
+void vr_views_retire(vramp_pool *pool, bool all);
+
+/* With supply_lock; drops. Unmaps retired views, and retired chunks from the other views. */
+vramp_status vr_views_sweep(vramp_pool *pool);
+
+/* With nothing running on the device: retires every view. */
+void vr_views_retire_in_use(vramp_pool *pool);
+void vr_views_destroy(vramp_pool *pool);
+
+/* ---- grow.c: all but the first need supply_lock ---- */
+
+typedef struct vr_room {
+    size_t bytes; /* how much more the pool could hold */
+    size_t device_free;
+    vramp_status cause; /* the status for needing more */
+    bool own_limit;     /* is what stands in the way */
+} vr_room;
+
+/* Drops. */
+vramp_status vr_room_query(vramp_pool *pool, vr_room *room);
+
+/* Where and by how much an arena would grow. */
+typedef struct vr_site {
+    vr_id vacancy; /* 0: at new addresses */
+    size_t bytes;
+} vr_site;
+
+/* So that a hole of this shape comes within reach. */
+vr_site vr_site_for(const vramp_pool *pool, const vr_arena *arena, const vr_shape *shape,
+                    vr_reach reach);
+
+/* By these bytes, or as many as the lowest vacancy takes. */
+vr_site vr_site_anywhere(const vr_arena *arena, size_t bytes);
+
+size_t vr_chunk_size(const vramp_pool *pool, const vr_arena *arena, size_t growth);
+
+/* Drops. `room` is at least the site's bytes. */
+vramp_status vr_grow(vramp_pool *pool, vr_arena *arena, vr_site site, size_t room);
+
+/* ---- release.c: all but vr_chunk_retire and vr_quarantine_waiting drop ---- */
+
+/* With supply_lock. The chunk is in no arena's list, and its home is a taken node. */
+static inline void vr_chunk_retire(vramp_pool *pool, vr_chunk *chunk)
+{
+    chunk->retired = true;
+    chunk->next = pool->retired_chunks;
+    pool->retired_chunks = chunk;
+}
+
+/* With supply_lock. Finishes releasing whatever is retired; what the driver refuses stays so. */
+vramp_status vr_sweep(vramp_pool *pool);
+
+/* With supply_lock. Releases idle chunks whose streams have finished, outside `except`, until at
+ * most `keep` bytes are held. */
+vramp_status vr_release_idle(vramp_pool *pool, const vr_arena *except, size_t keep);
+
+/* The same without supply_lock. Unless `waits` is NULL, waits for those streams and counts it. */
+vramp_status vr_trim(vramp_pool *pool, const vr_arena *except, size_t keep, unsigned *waits);
+
+/* The same for all arenas, after emptying threads' caches and, if it may wait, the quarantine. */
+vramp_status vr_trim_all(vramp_pool *pool, size_t keep, bool may_wait);
+
+/* With supply_lock, and nothing running on the device. The heaps are no use afterwards. */
+vramp_status vr_release_all(vramp_pool *pool);
+
+/* Whether a device-wide wait would free anything. */
+bool vr_quarantine_waiting(const vramp_pool *pool);
+
+/* Waits for the whole device, and frees what was in quarantine before. */
+vramp_status vr_quarantine_flush(vramp_pool *pool);
+
+/* ---- place.c ---- */
+
+/* Drops. Places a request that missed, by any means. The block is then live, but not yet counted.
+ */
+vramp_status vr_place(vramp_pool *pool, vr_request *request);
+
+/* ---- graph.c ---- */
+
+/* The arena of the capture that the driver calls so, or NULL. */
+vramp_graph_arena *vr_graph_of(vramp_pool *pool, uint64_t capture);
+
+/* NULL if it has been destroyed. */
+vramp_graph_arena *vr_graph_by_serial(vramp_pool *pool, uint64_t serial);
+
+/* A capturing stream's lane in its arena; the mixed one if it cannot be told from others. */
+unsigned vr_graph_lane(vramp_graph_arena *graph, const vramp_stream *stream);
+
+void vr_graph_end_capture(vramp_graph_arena *graph);
+
+/* With supply_lock. Frees destroyed arenas that own nothing any more, or all. */
+void vr_graphs_collect(vramp_pool *pool, bool all);
+
+/* ---- inspect.c ---- */
+
+/* Drops. *device_free may be NULL. */
+vramp_status vr_stats(vramp_pool *pool, vramp_pool_stats *stats, size_t *device_free);
+
+typedef VR_VECTOR(vramp_block_info) vr_block_list;
+
+/* In address order. The caller frees the items, also on failure. */
+vramp_status vr_list_blocks(vramp_pool *pool, vr_block_list *list);
+
+/* ---- trace.c ---- */
+
+/* The Stream column of a call that names none. */
+#define VR_TRACE_NO_STREAM UINT64_MAX
+
+void vr_trace_block(vramp_pool *pool, bool allocated, uintptr_t address, size_t bytes,
+                    uint64_t stream);
+void vr_trace_failure(vramp_pool *pool, size_t bytes, uint64_t stream,
+                      const vramp_pool_stats *stats, size_t device_free);
+
+/* Without the lock. Starts the trace that VRAMP_TRACE asks for, if any. */
+vramp_status vr_trace_from_environment(vramp_pool *pool);
+
+#endif

@@ -1,0 +1,55 @@
+/* Scratch files, and runs of the real vramp binary. Tests start in the source tree's root. */
+#ifndef VRAMP_TESTS_CLI_HARNESS_H
+#define VRAMP_TESTS_CLI_HARNESS_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <jansson.h>
+
+#define MIB ((uint64_t)1 << 20)
+#define GIB ((uint64_t)1 << 30)
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+#define HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
+/* Only the columns that are read, for shorter rows. */
+#define SHORT_HEADER "Action,Pointer,Size,Stream\n"
+
+/* For a cmocka group: makes the scratch folder and clears VRAMP_*; removes the folder. */
+int harness_setup(void **state);
+int harness_teardown(void **state);
+
+/* Paths stay valid until the teardown. */
+const char *scratch_path(const char *name);
+const char *scratch_bytes(const char *name, const void *data, size_t size);
+const char *scratch_text(const char *name, const char *text);
+const char *scratch_gzip(const char *name, const char *text);
+
+typedef struct run {
+    const char *variable; /* optional: "NAME=value" */
+    const char *input;    /* a path; by default /dev/null */
+    const char *output;   /* a path; by default captured in `out` */
+    int exit_status;
+    char out[16384];
+    char err[16384];
+} run;
+
+/* Runs vramp with the arguments, and gives its exit status. It sees no GPU. */
+#define RUN(r, ...) run_vramp(r, (const char *const[]){"vramp", __VA_ARGS__, NULL})
+int run_vramp(run *r, const char *const *argv);
+
+/* Asserts the exit status, and that standard output is one object, valid until the teardown. */
+#define RUN_JSON(r, exit_status, ...)                                                              \
+    run_vramp_json(r, exit_status, (const char *const[]){"vramp", __VA_ARGS__, "--json", NULL})
+json_t *run_vramp_json(run *r, int exit_status, const char *const *argv);
+
+/* Each asserts that the key is there, with that type. */
+uint64_t count_at(const json_t *object, const char *key);
+const char *text_at(const json_t *object, const char *key);
+
+void assert_contains(const char *text, const char *part);
+
+#endif

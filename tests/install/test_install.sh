@@ -1,0 +1,103 @@
+#!/usr/bin/env bash
+# Usage: test_install.sh SOURCE BUILD LIBDIR VERSION
+# Installs a finished build, and uses the result as someone without the checkout would.
+set -euo pipefail
+
+source=$1 build=$2 libdir=$3 version=$4
+cc=${CC:-cc} cmake=${CMAKE:-cmake}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+prefix=$work/prefix
+lib=$prefix/$libdir
+unset LD_LIBRARY_PATH VRAMP_LIMIT VRAMP_TRACE
+export LC_ALL=C VRAMP_DEVICE=host PKG_CONFIG_PATH=$lib/pkgconfig
+
+fail() {
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+needed_libraries() {
+    readelf --dynamic "$1" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p'
+}
+
+# check_linkage shared|static PROGRAM
+check_linkage() {
+    local found
+    found=$(ldd "$2" | sed -n 's/.*libvramp[^ ]* => \([^ ]*\).*/\1/p')
+    if [[ $1 == static ]]; then
+        [[ -z $found ]] || fail "$2 should not need the shared library"
+    else
+        [[ $found -ef $lib/libvramp.so ]] || fail "$2 loads \"$found\", not the installed library"
+    fi
+}
+
+# Staged and then moved, as a package is.
+install_and_move() {
+    DESTDIR=$work/stage "$cmake" --install "$build" --prefix /opt/vramp >/dev/null
+    mv "$work/stage/opt/vramp" "$prefix"
+    [[ -z $(find "$work/stage" ! -type d) ]] || fail "files were installed outside the prefix"
+    diff -r "$source/include/vramp" "$prefix/include/vramp"
+    if grep -rIlF -e "$source/" -e "$build/" -e /opt/vramp "$prefix"; then
+        fail "those files name the checkout, the build folder or the prefix"
+    fi
+}
+
+installed_programs_run() {
+    for program in vramp vramp-bench; do
+        check_linkage shared "$prefix/bin/$program"
+        "$prefix/bin/$program" --help >/dev/null
+    done
+    "$prefix/bin/vramp" info --device host >/dev/null
+}
+
+pkg_config_builds_a_program() {
+    [[ $(pkg-config --modversion vramp) == "$version" ]] || fail "vramp.pc has the wrong version"
+    local flags
+    read -ra flags <<<"$(pkg-config --cflags --libs vramp)"
+    "$cc" -std=c11 pool.c -o shared "${flags[@]}" -Wl,-rpath,"$(pkg-config --variable=libdir vramp)"
+    read -ra flags <<<"$(pkg-config --static --cflags --libs vramp)"
+    "$cc" -std=c11 pool.c -o static "${flags[@]/#-lvramp/-l:libvramp.a}"
+    for kind in shared static; do
+        check_linkage $kind ./$kind
+        ./$kind >/dev/null
+    done
+}
+
+find_package_builds_a_program() {
+    "$cmake" -S . -B out -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
+    "$cmake" --build out >/dev/null
+    for kind in shared static; do
+        check_linkage $kind out/$kind
+        out/$kind >/dev/null
+    done
+}
+
+exports_are_what_the_headers_declare() {
+    for header in "$prefix"/include/vramp/*.h; do
+        echo "#include <vramp/${header##*/}>"
+    done | "$cc" -E -P -I"$prefix/include" -x c - |
+        grep -oP '\bvramp_\w+(?=\((?!\*))' | sort -u >declared
+    # Absolute symbols are the version nodes.
+    nm --dynamic --defined-only "$lib/libvramp.so" |
+        awk '!($2 == "A" && $3 ~ /^VRAMP_/) { sub(/@.*/, "", $3); print $3 }' | sort -u >exported
+    diff declared exported || fail "declared (<) and exported (>) functions differ"
+}
+
+library_needs_only_the_c_library() {
+    needed_libraries "$lib/libvramp.so" >needed
+    grep -q '^libc\.so' needed || fail "cannot read which libraries libvramp needs"
+    # The loader is part of glibc, and serves thread-local variables.
+    if grep -vE '^(libc|libpthread|libdl|ld-linux[-a-z0-9_]*)\.so' needed; then
+        fail "libvramp needs those libraries"
+    fi
+}
+
+cp "$source/examples/pool.c" "$source/tests/install/consumer/CMakeLists.txt" "$work"
+cd "$work"
+for step in install_and_move installed_programs_run pkg_config_builds_a_program \
+    find_package_builds_a_program exports_are_what_the_headers_declare \
+    library_needs_only_the_c_library; do
+    echo "$step"
+    $step
+done

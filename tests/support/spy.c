@@ -1,0 +1,342 @@
+#include "support/spy.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+spy_state spy;
+
+static spy_fault fault;
+static atomic_long steps; /* of the fault's kind, since it was injected */
+static atomic_bool armed;
+
+/* Faults are for the test's own thread, not for the host backend's workers. */
+static _Thread_local bool injecting_thread;
+
+static struct {
+    pthread_mutex_t lock;
+    uint64_t id;
+    spy_graph *graph;
+    void *streams[8];
+    size_t count;
+} capture = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static bool fails(bool driver)
+{
+    if (!atomic_load(&armed) || !injecting_thread || fault.in_driver != driver)
+        return false;
+    long step = atomic_fetch_add(&steps, 1) + 1;
+    return step == fault.nth || (fault.for_good && step > fault.nth);
+}
+
+static bool allow_allocation(void)
+{
+    return !fails(false);
+}
+
+void spy_inject(spy_fault wanted)
+{
+    fault = wanted;
+    injecting_thread = true;
+    atomic_store(&steps, 0);
+    atomic_store(&armed, true);
+    atomic_store(&vr_memory_hook, allow_allocation);
+}
+
+bool spy_heal(void)
+{
+    atomic_store(&armed, false);
+    atomic_store(&vr_memory_hook, NULL);
+    return atomic_load(&steps) >= fault.nth;
+}
+
+static vramp_status begin_call(void)
+{
+    spy.calls++;
+    return fails(true) ? vr_fail_driver(fault.status, 999, "a planted fault") : VRAMP_OK;
+}
+
+#define FORWARD(op, ...)                                                                           \
+    ((void)self, begin_call() == VRAMP_OK ? VR_DRIVER(&spy.inner, op, __VA_ARGS__) : fault.status)
+
+static vramp_status count(vramp_status status, atomic_long *outstanding, long change)
+{
+    spy.memory_calls++;
+    if (spy.after_memory_call)
+        spy.after_memory_call();
+    if (status == VRAMP_OK && outstanding)
+        *outstanding += change;
+    return status;
+}
+
+/* The capture that the stream is in, or with `also_legacy` would be dragged into; or 0. */
+static uint64_t captured(void *stream, bool also_legacy)
+{
+    pthread_mutex_lock(&capture.lock);
+    bool found = also_legacy && capture.count && (!stream || stream == VRAMP_HANDLE_LEGACY);
+    for (size_t i = 0; i < capture.count; i++)
+        found |= capture.streams[i] == stream;
+    uint64_t id = found ? capture.id : 0;
+    pthread_mutex_unlock(&capture.lock);
+    return id;
+}
+
+static vramp_status forbid_in_capture(void *stream)
+{
+    if (!captured(stream, true))
+        return VRAMP_OK;
+    spy.ruined_captures++;
+    return vr_fail(VRAMP_ERROR_CAPTURE, "this call ruins the capture");
+}
+
+static vramp_status memory_info(void *self, size_t *free_bytes, size_t *total_bytes)
+{
+    return FORWARD(memory_info, free_bytes, total_bytes);
+}
+
+static vramp_status synchronize(void *self)
+{
+    VR_TRY(forbid_in_capture(NULL));
+    VR_TRY(begin_call());
+    spy.host_waits++;
+    spy.device_waits++;
+    return spy.inner.ops->synchronize(self);
+}
+
+static vramp_status address_reserve(void *self, size_t bytes, uintptr_t *address)
+{
+    if (spy.largest_reservation && bytes > spy.largest_reservation)
+        return vr_fail(VRAMP_ERROR_DEVICE_MEMORY, "no addresses");
+    return count(FORWARD(address_reserve, bytes, address), &spy.reserved_bytes, (long)bytes);
+}
+
+static vramp_status address_release(void *self, uintptr_t address, size_t bytes)
+{
+    return count(FORWARD(address_release, address, bytes), &spy.reserved_bytes, -(long)bytes);
+}
+
+static vramp_status chunk_create(void *self, size_t bytes, uint64_t *chunk)
+{
+    return count(FORWARD(chunk_create, bytes, chunk), &spy.chunks, 1);
+}
+
+static vramp_status chunk_release(void *self, uint64_t chunk)
+{
+    return count(FORWARD(chunk_release, chunk), &spy.chunks, -1);
+}
+
+static vramp_status chunk_map(void *self, uintptr_t address, size_t bytes, uint64_t chunk)
+{
+    return count(FORWARD(chunk_map, address, bytes, chunk), &spy.mappings, 1);
+}
+
+static vramp_status chunk_unmap(void *self, uintptr_t address, size_t bytes)
+{
+    return count(FORWARD(chunk_unmap, address, bytes), &spy.mappings, -1);
+}
+
+static vramp_status access_set(void *self, uintptr_t address, size_t bytes)
+{
+    return count(FORWARD(access_set, address, bytes), NULL, 0);
+}
+
+static vramp_status plain_alloc(void *self, size_t bytes, uintptr_t *address)
+{
+    return count(FORWARD(plain_alloc, bytes, address), &spy.allocations, 1);
+}
+
+static vramp_status pinned_alloc(void *self, size_t bytes, uintptr_t *address)
+{
+    if (spy.largest_pinned && bytes > spy.largest_pinned)
+        return vr_fail(VRAMP_ERROR_HOST_MEMORY, "cannot pin so much");
+    return count(FORWARD(pinned_alloc, bytes, address), &spy.allocations, 1);
+}
+
+static vramp_status count_free(vramp_status status)
+{
+    spy.host_waits++;
+    spy.device_waits++;
+    return count(status, &spy.allocations, -1);
+}
+
+static vramp_status plain_free(void *self, uintptr_t address)
+{
+    return count_free(FORWARD(plain_free, address));
+}
+
+static vramp_status pinned_free(void *self, uintptr_t address)
+{
+    return count_free(FORWARD(pinned_free, address));
+}
+
+static vramp_status stream_create(void *self, void **stream)
+{
+    return FORWARD(stream_create, stream);
+}
+
+static vramp_status stream_capture(void *self, void *stream, uint64_t *id)
+{
+    VR_TRY(FORWARD(stream_capture, stream, id));
+    *id = captured(stream, false) || !captured(stream, true) ? captured(stream, false)
+                                                             : VR_CAPTURE_BROKEN;
+    return VRAMP_OK;
+}
+
+static vramp_status stream_id(void *self, void *stream, uint64_t *id)
+{
+    VR_TRY(forbid_in_capture(stream));
+    return FORWARD(stream_id, stream, id);
+}
+
+static vramp_status stream_query(void *self, void *stream, bool *idle)
+{
+    VR_TRY(forbid_in_capture(stream));
+    return FORWARD(stream_query, stream, idle);
+}
+
+static vramp_status stream_synchronize(void *self, void *stream)
+{
+    VR_TRY(forbid_in_capture(stream));
+    return FORWARD(stream_synchronize, stream);
+}
+
+static vramp_status stream_wait(void *self, void *stream, void *event)
+{
+    VR_TRY(forbid_in_capture(stream));
+    spy.stream_waits++;
+    return FORWARD(stream_wait, stream, event);
+}
+
+static vramp_status event_create(void *self, void **event)
+{
+    return FORWARD(event_create, event);
+}
+
+static vramp_status event_record(void *self, void *event, void *stream)
+{
+    VR_TRY(forbid_in_capture(stream));
+    spy.records++;
+    return FORWARD(event_record, event, stream);
+}
+
+static vramp_status event_query(void *self, void *event, bool *passed)
+{
+    return FORWARD(event_query, event, passed);
+}
+
+static vramp_status event_synchronize(void *self, void *event)
+{
+    spy.host_waits++;
+    return FORWARD(event_synchronize, event);
+}
+
+static vramp_status copy(void *self, void *stream, void *to, const void *from, size_t bytes)
+{
+    spy.bytes_copied += (long)bytes;
+    return FORWARD(copy, stream, to, from, bytes);
+}
+
+static vramp_status add_step(const void *data, uint32_t pattern, size_t bytes, uint32_t *differs)
+{
+    spy_graph *graph = capture.graph;
+    if (graph->count == VR_COUNT(graph->steps))
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "the graph is full");
+    graph->steps[graph->count].data = (void *)data;
+    graph->steps[graph->count].pattern = pattern;
+    graph->steps[graph->count].bytes = bytes;
+    graph->steps[graph->count++].differs = differs;
+    return VRAMP_OK;
+}
+
+/* These two are the tests' own work, so they are never failed. */
+static vramp_status fill(void *self, void *stream, void *to, uint32_t pattern, size_t bytes)
+{
+    return captured(stream, false) ? add_step(to, pattern, bytes, NULL)
+                                   : spy.inner.ops->fill(self, stream, to, pattern, bytes);
+}
+
+static vramp_status compare(void *self, void *stream, const void *data, uint32_t pattern,
+                            size_t bytes, uint32_t *differs)
+{
+    return captured(stream, false)
+               ? add_step(data, pattern, bytes, differs)
+               : spy.inner.ops->compare(self, stream, data, pattern, bytes, differs);
+}
+
+void spy_attach(vramp_device *device)
+{
+    static vr_driver_ops ops;
+    memset(&spy, 0, sizeof spy);
+    spy.inner = device->driver;
+    ops = *device->driver.ops;
+    ops.memory_info = memory_info;
+    ops.synchronize = synchronize;
+    ops.address_reserve = address_reserve;
+    ops.address_release = address_release;
+    ops.chunk_create = chunk_create;
+    ops.chunk_release = chunk_release;
+    ops.chunk_map = chunk_map;
+    ops.chunk_unmap = chunk_unmap;
+    ops.access_set = access_set;
+    ops.plain_alloc = plain_alloc;
+    ops.plain_free = plain_free;
+    ops.pinned_alloc = pinned_alloc;
+    ops.pinned_free = pinned_free;
+    ops.stream_create = stream_create;
+    ops.stream_capture = stream_capture;
+    ops.stream_id = stream_id;
+    ops.stream_query = stream_query;
+    ops.stream_synchronize = stream_synchronize;
+    ops.stream_wait = stream_wait;
+    ops.event_create = event_create;
+    ops.event_record = event_record;
+    ops.event_query = event_query;
+    ops.event_synchronize = event_synchronize;
+    ops.copy = copy;
+    ops.fill = fill;
+    ops.compare = compare;
+    device->driver.ops = &ops;
+    spy_capture_end();
+}
+
+void spy_capture_begin(vramp_stream *stream, spy_graph *graph)
+{
+    graph->count = 0;
+    pthread_mutex_lock(&capture.lock);
+    capture.id = vr_serial();
+    capture.graph = graph;
+    pthread_mutex_unlock(&capture.lock);
+    spy_capture_fork(stream);
+}
+
+void spy_capture_fork(vramp_stream *stream)
+{
+    pthread_mutex_lock(&capture.lock);
+    capture.streams[capture.count++] = stream->handle;
+    pthread_mutex_unlock(&capture.lock);
+}
+
+void spy_capture_invalidate(void)
+{
+    pthread_mutex_lock(&capture.lock);
+    capture.id = VR_CAPTURE_BROKEN;
+    pthread_mutex_unlock(&capture.lock);
+}
+
+void spy_capture_end(void)
+{
+    pthread_mutex_lock(&capture.lock);
+    capture.count = 0;
+    pthread_mutex_unlock(&capture.lock);
+}
+
+vramp_status spy_graph_launch(const spy_graph *graph, vramp_stream *stream)
+{
+    for (size_t i = 0; i < graph->count; i++) {
+        void *data = graph->steps[i].data;
+        uint32_t pattern = graph->steps[i].pattern, *differs = graph->steps[i].differs;
+        VR_TRY(differs ? vramp_stream_compare(stream, data, pattern, graph->steps[i].bytes, differs)
+                       : vramp_stream_fill(stream, data, pattern, graph->steps[i].bytes));
+    }
+    return VRAMP_OK;
+}

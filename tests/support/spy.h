@@ -1,0 +1,54 @@
+/* A wrapper round a device's table of operations: it counts calls and what they leave outstanding,
+ * fails the Nth call, and plays graph capture on either backend. One device at a time has it. */
+#ifndef TEST_SPY_H
+#define TEST_SPY_H
+
+#include "device/device.h"
+
+typedef struct spy_state {
+    vr_driver inner;
+    atomic_long calls;
+    atomic_long memory_calls; /* that reserve, create, map, unmap or release */
+    atomic_long records, stream_waits;
+    atomic_long host_waits; /* for an event, a stream or the device */
+    atomic_long device_waits;
+    atomic_long bytes_copied;
+    atomic_long reserved_bytes, chunks, mappings, allocations;
+    atomic_long ruined_captures;                /* calls that CUDA would have answered so */
+    size_t largest_reservation, largest_pinned; /* 0: any */
+    void (*after_memory_call)(void);
+} spy_state;
+
+extern spy_state spy;
+
+void spy_attach(vramp_device *device);
+
+/* Fails the Nth driver call or host allocation from now: that one alone, or all from it on. */
+typedef struct spy_fault {
+    long nth;
+    bool in_driver, for_good;
+    vramp_status status; /* for a driver call */
+} spy_fault;
+
+void spy_inject(spy_fault wanted);
+
+/* Stops failing, and says whether the fault was reached. */
+bool spy_heal(void);
+
+/* Fills and comparisons on capturing streams are kept in the graph instead of being run. */
+typedef struct spy_graph {
+    size_t count;
+    struct {
+        void *data;
+        uint32_t pattern, *differs; /* NULL: a fill */
+        size_t bytes;
+    } steps[256];
+} spy_graph;
+
+void spy_capture_begin(vramp_stream *stream, spy_graph *graph);
+void spy_capture_fork(vramp_stream *stream);
+void spy_capture_invalidate(void);
+void spy_capture_end(void);
+vramp_status spy_graph_launch(const spy_graph *graph, vramp_stream *stream);
+
+#endif
