@@ -13,7 +13,15 @@ static void describe(vramp_pool *pool, const vr_call *call, size_t bytes, size_t
 {
     /* A class that holds a multiple of the alignment is itself one. */
     size_t size = vr_round_up(vr_min(bytes, LARGEST_REQUEST), alignment);
-    *request = (vr_request){.bytes = bytes, .size_class = -1, .cannot_wait = pool->never_wait};
+    /* Field by field: zeroing the whole becomes a string instruction, and a tenth of the call. */
+    request->bytes = bytes;
+    request->size_class = -1;
+    request->reach = (vr_reach){VR_LANE_CLEAN, false};
+    request->cannot_wait = pool->never_wait;
+    request->view_refused = request->own_limit = false;
+    request->others_live = 0;
+    request->block = (vr_block){0};
+    request->fence = 0;
     if (size <= VR_LARGEST_SLOT && alignment <= VR_SLAB_UNIT) {
         request->size_class = (int)vr_class_of(size);
         request->shape = (vr_shape){vr_slab_size(vr_class_of(size)), VR_SLAB_UNIT, LOOK, true};

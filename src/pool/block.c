@@ -42,9 +42,7 @@ void vr_block_publish(vramp_pool *pool, vr_id id, void *owner, vr_request *reque
     node->kind = VR_BLOCK;
     node->padding = (uint32_t)(node->size - request->bytes);
     node->owner = owner;
-    *vr_index_start(&pool->index, node->address) = id;
-    if (node->size > pool->index.largest_block)
-        pool->index.largest_block = node->size;
+    vr_index_add_block(&pool->index, node->address, node->size, id);
     request->block = (vr_block){.address = node->address, .bytes = request->bytes, .node = id};
 }
 
@@ -57,8 +55,7 @@ vramp_status vr_block_take(vramp_pool *pool, vr_arena *arena, vr_request *reques
     if (!from)
         return VR_MISS;
     size_t size = request->shape.size;
-    if (!vr_nodes_room(&pool->nodes, 2) ||
-        !(vr_index_start(&pool->index, address) || vr_index_prepare_start(&pool->index, address)) ||
+    if (!vr_nodes_room(&pool->nodes, 2) || !vr_index_prepare_block(&pool->index, address, size) ||
         !vr_heap_gather(&arena->heap, from, address, size, &request->fence)) {
         vr_fence_clear(&request->fence);
         return vr_fail_memory();
@@ -87,8 +84,7 @@ static bool in_node(const vramp_pool *pool, vr_id id, vr_block *block)
 
 bool vr_block_starts(const vramp_pool *pool, uintptr_t address, vr_block *block)
 {
-    const vr_id *start = vr_index_start(&pool->index, address);
-    return start && in_node(pool, *start, block) && block->address == address;
+    return in_node(pool, vr_index_block_at(&pool->index, pool->nodes.items, address), block);
 }
 
 bool vr_block_at(const vramp_pool *pool, uintptr_t address, vr_block *block)
@@ -102,8 +98,9 @@ bool vr_block_around(const vramp_pool *pool, uintptr_t address, vr_block *block)
 {
     vr_slab *slab = vr_index_slab(&pool->index, address);
     bool found =
-        slab ? in_slab(pool, slab, address, block)
-             : in_node(pool, vr_index_block_below(&pool->index, pool->nodes.items, address), block);
+        slab
+            ? in_slab(pool, slab, address, block)
+            : in_node(pool, vr_index_block_around(&pool->index, pool->nodes.items, address), block);
     return found && address - block->address < block->bytes;
 }
 
@@ -152,8 +149,9 @@ void vr_block_withdraw(vramp_pool *pool, const vr_block *block)
         vr_slot_set(block->slab, block->slot, VR_SLOT_NOT_LIVE);
         return;
     }
-    pool->nodes.items[block->node].kind = VR_TAKEN;
-    *vr_index_start(&pool->index, block->address) = 0;
+    vr_node *node = &pool->nodes.items[block->node];
+    node->kind = VR_TAKEN;
+    vr_index_remove_block(&pool->index, node->address, node->size);
 }
 
 bool vr_block_give(vramp_pool *pool, const vr_block *block, vr_fence fence, bool used)
@@ -161,16 +159,15 @@ bool vr_block_give(vramp_pool *pool, const vr_block *block, vr_fence fence, bool
     if (block->slab) {
         if (!vr_slab_give(pool, block->slab, (uint64_t)1 << block->slot, fence))
             return false;
-    } else if (pool->nodes.items[block->node].in_view) {
-        if (!vr_view_give(pool, block->node, fence, used))
-            return false;
-    } else {
-        vr_heap_give(&vr_block_arena(pool, block)->heap, block->node, fence);
-    }
-    /* The node may be gone by now, so this is not vr_block_withdraw. */
-    if (block->slab)
         vr_slot_set(block->slab, block->slot, VR_SLOT_NOT_LIVE);
-    else
-        *vr_index_start(&pool->index, block->address) = 0;
+        return true;
+    }
+    const vr_node *node = &pool->nodes.items[block->node];
+    size_t size = node->size; /* the node may be gone once it is given */
+    if (!node->in_view)
+        vr_heap_give(&vr_block_arena(pool, block)->heap, block->node, fence);
+    else if (!vr_view_give(pool, block->node, fence, used))
+        return false;
+    vr_index_remove_block(&pool->index, block->address, size);
     return true;
 }

@@ -1,7 +1,11 @@
 #include "pool/index.h"
 
 #define SLABS_BYTES (VR_GIB / VR_SLAB_UNIT * sizeof(vr_slab *))
-#define STARTS_BYTES (VR_GIB / VR_LEAST_BLOCK * sizeof(vr_id))
+
+static size_t starts_bytes(unsigned tier)
+{
+    return (VR_GIB >> vr_tier_shift(tier)) * sizeof(vr_id);
+}
 
 bool vr_index_init(vr_index *index)
 {
@@ -13,7 +17,8 @@ void vr_index_destroy(vr_index *index)
 {
     for (size_t i = index->lowest; index->leaves && i <= index->highest; i++) {
         vr_free_pages((void *)atomic_load(&index->leaves[i].slabs), SLABS_BYTES);
-        vr_free_pages(index->leaves[i].starts, STARTS_BYTES);
+        for (unsigned tier = 0; tier < VR_TIERS; tier++)
+            vr_free_pages(index->leaves[i].starts[tier], starts_bytes(tier));
     }
     vr_free_pages(index->leaves, VR_LEAVES * sizeof(vr_leaf));
 }
@@ -29,12 +34,12 @@ static vr_leaf *use_leaf(vr_index *index, uintptr_t address)
     return &index->leaves[i];
 }
 
-VR_OUT_OF_LINE bool vr_index_prepare_start(vr_index *index, uintptr_t address)
+VR_OUT_OF_LINE bool vr_index_add_starts(vr_index *index, uintptr_t address, unsigned tier)
 {
     vr_leaf *leaf = use_leaf(index, address);
-    if (leaf && !leaf->starts)
-        leaf->starts = vr_alloc_pages(STARTS_BYTES);
-    return leaf && leaf->starts;
+    if (leaf)
+        leaf->starts[tier] = vr_alloc_pages(starts_bytes(tier));
+    return leaf && leaf->starts[tier];
 }
 
 static bool prepare_slabs(vr_index *index, uintptr_t address)
@@ -58,16 +63,30 @@ void vr_index_set_slab(vr_index *index, uintptr_t address, size_t size, vr_slab 
     }
 }
 
-vr_id vr_index_block_below(const vr_index *index, const vr_node *items, uintptr_t address)
+/* The tier's nearest block that starts at or below `address`, and about `reach` below at most. */
+static vr_id block_below(const vr_index *index, const vr_node *items, uintptr_t address,
+                         unsigned tier, size_t reach)
 {
-    uintptr_t floor = vr_round_down(vr_subtract(address, index->largest_block), VR_LEAST_BLOCK);
-    for (uintptr_t at = vr_round_down(address, VR_LEAST_BLOCK);; at -= VR_LEAST_BLOCK) {
-        const vr_id *start = vr_index_start(index, at);
-        if (start && *start && items[*start].address <= address)
-            return *start;
-        if (!start)
+    size_t step = (size_t)1 << vr_tier_shift(tier);
+    uintptr_t floor = vr_round_down(vr_subtract(address, reach), step);
+    for (uintptr_t at = vr_round_down(address, step);; at -= step) {
+        const vr_id *entry = vr_index_entry(index, at, tier);
+        if (entry && *entry && items[*entry].address <= address)
+            return *entry;
+        if (!entry)
             at = vr_round_down(at, VR_GIB);
         if (at <= floor)
             return 0;
     }
+}
+
+vr_id vr_index_block_around(const vr_index *index, const vr_node *items, uintptr_t address)
+{
+    for (unsigned tier = 0; tier < VR_TIERS; tier++) {
+        vr_id id =
+            block_below(index, items, address, tier, tier ? index->largest_block : VR_LEAST_COARSE);
+        if (id && address < vr_node_end(&items[id]))
+            return id;
+    }
+    return 0;
 }

@@ -154,6 +154,7 @@ struct vramp_pool {
     vr_view *retired_views;
 };
 
+/* `describe` in alloc.c sets each field by name. */
 typedef struct vr_request {
     size_t bytes;
     int size_class; /* -1: not from a slab */

@@ -139,9 +139,10 @@ vramp_status vr_view_take(vramp_pool *pool, vr_request *request, vr_reach reach)
         vr_view *view = pool->views.items[i];
         if (!find_stretch(pool, view, &request->shape, &offset))
             continue;
-        vr_id block = vr_index_prepare_start(&pool->index, view->address + offset)
-                          ? carve_stretch(pool, view, offset, request)
-                          : 0;
+        vr_id block =
+            vr_index_prepare_block(&pool->index, view->address + offset, request->shape.size)
+                ? carve_stretch(pool, view, offset, request)
+                : 0;
         if (!block)
             return vr_fail_memory();
         publish(pool, view, block, request);
@@ -376,7 +377,8 @@ static vramp_status build(vramp_pool *pool, vr_view *view, vr_request *request)
     vr_unlock(pool);
     vramp_status status = map_view(pool, view);
     vr_lock(pool);
-    if (status == VRAMP_OK && !vr_index_prepare_start(&pool->index, view->address + offset))
+    if (status == VRAMP_OK &&
+        !vr_index_prepare_block(&pool->index, view->address + offset, request->shape.size))
         status = vr_fail_memory();
     if (status != VRAMP_OK) {
         give_stretch(pool, block, request->fence);
