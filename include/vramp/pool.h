@@ -41,8 +41,8 @@ typedef struct vramp_pool_options {
     size_t slack_bytes;
     uint64_t flags; /* VRAMP_POOL_* */
     /* Chunks grow with the pool, from 2 MiB up to this power of two. Smaller ones strand less, and
-     * cost more driver calls. 0: 16 MiB; in a plain or pinned pool, 256 MiB, or the request's size.
-     */
+     * cost more driver calls. 0: 16 MiB, or in a plain or pinned pool 256 MiB. There, a larger
+     * request always gets one chunk of its own size. */
     size_t largest_chunk_bytes;
 } vramp_pool_options;
 
@@ -52,7 +52,8 @@ vramp_status vramp_pool_create(vramp_device *device, const vramp_pool_options *o
 
 /* Waits for work that may still use the pool's memory, then releases all of it, with live blocks,
  * graph arenas and peak scopes. The pool is gone whatever the status, but for VRAMP_ERROR_CAPTURE:
- * a graph capture forbids the wait. NULL is allowed. Exiting without this call is fine. */
+ * a graph capture forbids the wait, and none may begin on the device during the call. NULL is
+ * allowed. Exiting without this call is fine. */
 vramp_status vramp_pool_destroy(vramp_pool *pool);
 
 /* ---- Allocating and freeing ----
@@ -78,7 +79,8 @@ vramp_status vramp_pool_free(vramp_pool *pool, void *block);
 vramp_status vramp_pool_free_async(vramp_pool *pool, void *block, vramp_stream *stream);
 
 /* Frees a block that any stream may still be using, as cudaFree does, but without waiting. It stays
- * in quarantine until vramp_pool_synchronize, a trim, or a request that would otherwise fail. */
+ * in quarantine until vramp_pool_synchronize, a trim, or a request that would otherwise fail; in a
+ * never_wait pool, count on the first alone. */
 vramp_status vramp_pool_free_unordered(vramp_pool *pool, void *block);
 
 /* Declares that `stream` also uses the block that holds `address`. Once freed, the block is safe
@@ -98,8 +100,8 @@ vramp_status vramp_pool_trim(vramp_pool *pool, size_t keep_bytes);
  * quarantine included. Refused during a graph capture. */
 vramp_status vramp_pool_synchronize(vramp_pool *pool);
 
-/* Changes limit_bytes, and trims to it. Chunks that live blocks keep above it stay in use until a
- * later trim finds them idle. */
+/* Changes limit_bytes, and trims to it. Chunks that live blocks keep above it go on serving any
+ * request, until a later trim finds them idle. */
 vramp_status vramp_pool_set_limit(vramp_pool *pool, size_t limit_bytes);
 
 /* Called on the allocating thread, with no lock held, when a request of `bytes` is about to fail in

@@ -11,7 +11,6 @@ static void close_device(void *self)
     vr_host *host = self;
     vr_host_stream_close(host);
     vr_host_memory_close(host);
-    pthread_cond_destroy(&host->progress);
     pthread_mutex_destroy(&host->stream_lock);
     pthread_mutex_destroy(&host->memory_lock);
     vr_free(host);
@@ -40,7 +39,6 @@ vramp_status vr_host_open(size_t bytes, vr_driver *driver)
     host->total_bytes = bytes;
     pthread_mutex_init(&host->memory_lock, NULL);
     pthread_mutex_init(&host->stream_lock, NULL);
-    pthread_cond_init(&host->progress, NULL);
     *driver = (vr_driver){
         &ops,
         host,

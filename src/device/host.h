@@ -43,7 +43,6 @@ typedef struct vr_host {
     vr_host_chunk *chunks;
 
     pthread_mutex_t stream_lock;
-    pthread_cond_t progress; /* some queue has finished a task */
     VR_VECTOR(vr_host_queue *) queues;
     VR_VECTOR(vr_host_queue *) handles; /* NULL where a stream was destroyed */
     bool closing;

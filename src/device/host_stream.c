@@ -29,7 +29,7 @@ struct vr_host_queue {
     vr_thread *thread; /* whose per-thread stream this is */
     bool started;
     pthread_t worker;
-    pthread_cond_t work;
+    pthread_cond_t work, progress;
     entry *first, *last;
     uint64_t queued, done;
 };
@@ -47,7 +47,7 @@ static place end_of(vr_host_queue *queue)
 static void await(vr_host *host, place p)
 {
     while (!reached(p))
-        pthread_cond_wait(&host->progress, &host->stream_lock);
+        pthread_cond_wait(&p.queue->progress, &host->stream_lock);
 }
 
 static void *work(void *context)
@@ -69,7 +69,7 @@ static void *work(void *context)
         vr_free(e);
         pthread_mutex_lock(&host->stream_lock);
         queue->done++;
-        pthread_cond_broadcast(&host->progress);
+        pthread_cond_broadcast(&queue->progress);
     }
     pthread_mutex_unlock(&host->stream_lock);
     return NULL;
@@ -127,6 +127,7 @@ static vr_host_queue *open_queue(vr_host *host)
             return NULL;
         queue->host = host;
         pthread_cond_init(&queue->work, NULL);
+        pthread_cond_init(&queue->progress, NULL);
         host->queues.items[host->queues.count++] = queue;
     }
     if (queue->thread)
@@ -325,6 +326,7 @@ void vr_host_stream_close(vr_host *host)
         if (queue->thread)
             vr_thread_release(queue->thread);
         pthread_cond_destroy(&queue->work);
+        pthread_cond_destroy(&queue->progress);
         vr_free(queue);
     }
     vr_free(host->queues.items);

@@ -447,3 +447,17 @@ void vr_timelines_capture_end(vr_timelines *all)
 {
     atomic_fetch_sub(&all->captures, 1);
 }
+
+bool vr_timelines_bar_captures(vr_timelines *all)
+{
+    pthread_mutex_lock(&all->sync_lock);
+    if (!vr_timelines_capturing(all))
+        return true;
+    pthread_mutex_unlock(&all->sync_lock);
+    return false;
+}
+
+void vr_timelines_admit_captures(vr_timelines *all)
+{
+    pthread_mutex_unlock(&all->sync_lock);
+}

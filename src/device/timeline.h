@@ -128,6 +128,11 @@ vramp_status vr_timelines_synchronize(vr_timelines *all);
 void vr_timelines_capture_begin(vr_timelines *all);
 void vr_timelines_capture_end(vr_timelines *all);
 
+/* Unless a capture is under way, keeps one from beginning until the second call. For driver calls
+ * that wait for the device; the holder must not call vr_timelines_synchronize. */
+bool vr_timelines_bar_captures(vr_timelines *all);
+void vr_timelines_admit_captures(vr_timelines *all);
+
 static inline bool vr_timelines_capturing(const vr_timelines *all)
 {
     return atomic_load(&all->captures) != 0;

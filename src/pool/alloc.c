@@ -2,8 +2,7 @@
 #include "pool/cache.h"
 #include "pool/call.h"
 
-/* No device is this large, and below it no sum of sizes can wrap. */
-#define LARGEST_REQUEST ((size_t)1 << (VR_ADDRESS_BITS - 2))
+#include <stdio.h>
 
 /* How many holes of a size bin are compared. */
 #define LOOK 8
@@ -12,7 +11,7 @@ static void describe(vramp_pool *pool, const vr_call *call, size_t bytes, size_t
                      vr_request *request)
 {
     /* A class that holds a multiple of the alignment is itself one. */
-    size_t size = vr_round_up(vr_min(bytes, LARGEST_REQUEST), alignment);
+    size_t size = vr_round_up(vr_min(bytes, VR_LARGEST_REQUEST), alignment);
     /* Field by field: zeroing the whole becomes a string instruction, and a tenth of the call. */
     request->bytes = bytes;
     request->size_class = -1;
@@ -26,7 +25,7 @@ static void describe(vramp_pool *pool, const vr_call *call, size_t bytes, size_t
         request->size_class = (int)vr_class_of(size);
         request->shape = (vr_shape){vr_slab_size(vr_class_of(size)), VR_SLAB_UNIT, LOOK, true};
     } else {
-        size = vr_max(vr_round_up(vr_min(bytes, LARGEST_REQUEST), VR_GRAIN), VR_LEAST_BLOCK);
+        size = vr_max(vr_round_up(vr_min(bytes, VR_LARGEST_REQUEST), VR_GRAIN), VR_LEAST_BLOCK);
         request->shape = (vr_shape){size, alignment, LOOK, false};
     }
     request->arena = bytes < VR_LEAST_LARGE ? &pool->small : &pool->large;
@@ -56,13 +55,19 @@ __attribute__((cold)) static vramp_status report_failure(vramp_pool *pool, const
     vr_stats(pool, &stats, &device_free);
     if (pool->trace)
         vr_trace_failure(pool, bytes, vr_call_trace_name(call), &stats, device_free);
+    char card[64] = "", quarantine[96] = "";
+    if (!pool->pinned)
+        snprintf(card, sizeof card, ", device free %s", VR_SIZE(device_free));
+    if (stats.quarantined_bytes)
+        snprintf(quarantine, sizeof quarantine,
+                 "; %s are in quarantine until vramp_pool_synchronize",
+                 VR_SIZE(stats.quarantined_bytes));
     return vr_fail_driver(
         status, vramp_error_driver_code(),
-        "out of %smemory on %s (%s): asked %s, live %s, held %s, stranded %s, limit %s, "
-        "device free %s",
+        "out of %smemory on %s (%s): asked %s, live %s, held %s, stranded %s, limit %s%s%s",
         pool->pinned ? "pinned " : "", pool->device->driver.info.name, vramp_error_message(),
         VR_SIZE(bytes), VR_SIZE(stats.live_bytes), VR_SIZE(stats.held_bytes),
-        VR_SIZE(stats.stranded_bytes), VR_SIZE(stats.limit_bytes), VR_SIZE(device_free));
+        VR_SIZE(stats.stranded_bytes), VR_SIZE(stats.limit_bytes), card, quarantine);
 }
 
 /* Drops the lock to wait for the block's last users, if they are on other streams. */
@@ -124,7 +129,7 @@ static vramp_status serve(vramp_pool *pool, const vr_call *call, vr_request *req
 static vramp_status serve_slot(vramp_pool *pool, const vr_call *call, vr_request *request)
 {
     unsigned size_class = (unsigned)request->size_class;
-    const vramp_stream *stream = pool->pinned ? NULL : call->stream;
+    const vramp_stream *stream = vr_pool_records(pool) ? NULL : call->stream;
     vr_shelf *shelf = vr_cache_prepare(pool, stream, size_class);
     if (shelf && (request->block.address =
                       vr_cache_pop(vr_cache_at_hand(pool), shelf, request->bytes, size_class)) != 0)
@@ -154,9 +159,8 @@ VR_OUT_OF_LINE static vramp_status alloc_locked(vramp_pool *pool, size_t bytes, 
     vr_lock(pool);
     vr_cache_report(pool);
     vramp_status status = call.capture ? redirect_to_graph(pool, &call, &request) : VRAMP_OK;
-    if (status == VRAMP_OK && bytes > LARGEST_REQUEST)
-        status = report_failure(pool, &call, bytes,
-                                vr_fail(VRAMP_ERROR_OVER_LIMIT, "more than any device has"));
+    if (status == VRAMP_OK && bytes > VR_LARGEST_REQUEST)
+        status = report_failure(pool, &call, bytes, vr_refuse_hopeless(pool, bytes));
     if (status == VRAMP_OK)
         status = request.size_class >= 0 ? serve_slot(pool, &call, &request)
                                          : serve(pool, &call, &request);
@@ -173,7 +177,7 @@ VR_FLAT VR_OUT_OF_LINE static vramp_status alloc_from_hole(vramp_pool *pool, siz
 {
     vr_call call;
     vr_request request;
-    if (pool && out && bytes > VR_LARGEST_SLOT && bytes <= LARGEST_REQUEST &&
+    if (pool && out && bytes > VR_LARGEST_SLOT && bytes <= VR_LARGEST_REQUEST &&
         vr_call_begin_simply(pool, stream, &call)) {
         describe(pool, &call, bytes, VR_GRAIN, &request);
         vr_lock(pool);

@@ -136,11 +136,17 @@ vr_note *vr_block_add_note(vramp_pool *pool, const vr_block *block)
     return note;
 }
 
+void vr_note_free(vr_note *note)
+{
+    vr_fence_clear(&note->streams);
+    vr_free(note->graphs.items);
+    vr_free(note);
+}
+
 void vr_block_drop_note(vramp_pool *pool, const vr_block *block, vr_note *note)
 {
     vr_map_remove(&pool->notes, block->address);
-    vr_fence_clear(&note->streams);
-    vr_free(note);
+    vr_note_free(note);
 }
 
 void vr_block_withdraw(vramp_pool *pool, const vr_block *block)

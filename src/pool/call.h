@@ -14,11 +14,16 @@ typedef struct vr_call {
     bool records;          /* its marks get their events at once */
 } vr_call;
 
-/* Where nobody may wait, an event recorded later could sit behind work that never ends. */
+/* Where nobody may wait, an event recorded later could sit behind work that never ends. So such
+ * pools also keep no stream's slots in threads' caches, which take their tickets late. */
+static inline bool vr_pool_records(const vramp_pool *pool)
+{
+    return pool->pinned || pool->never_wait;
+}
+
 static inline bool vr_call_records(const vramp_pool *pool, const vramp_stream *stream)
 {
-    return !stream->timeline || pool->pinned || pool->never_wait ||
-           vr_timelines_capturing(pool->timelines);
+    return !stream->timeline || vr_pool_records(pool) || vr_timelines_capturing(pool->timelines);
 }
 
 /* Begins a call that needs no driver and no end, or returns false. */

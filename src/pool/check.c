@@ -38,11 +38,9 @@ static const char *check_block(const vramp_pool *pool, vr_id id, totals *sum)
         return "a block and the index disagree";
     sum->live += block.bytes;
     sum->blocks++;
-    size_t pieces = 0;
-    for (vr_id piece = items[id].piece; piece; piece = items[piece].piece)
-        pieces += items[piece].size;
-    return pieces == (items[id].in_view ? items[id].size : 0) ? NULL
-                                                              : "a view's block lacks pieces";
+    if (items[id].in_view ? !vr_view_block_whole(pool, id) : items[id].piece != 0)
+        return "a block's pieces are not the bytes behind its address";
+    return NULL;
 }
 
 static const char *check_node(const vramp_pool *pool, vr_id id, totals *sum)

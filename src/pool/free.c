@@ -14,14 +14,21 @@ __attribute__((cold)) static vramp_status refuse_pointer(const vramp_pool *pool,
         (void *)address);
 }
 
-static vramp_status confine(vramp_pool *pool, const vr_block *block, vramp_graph_arena *graph)
+/* For the graphs that declared the block, and for up to two more. */
+static vramp_status confine(vramp_pool *pool, const vr_block *block, const vr_note *note,
+                            const vramp_graph_arena *first, const vramp_graph_arena *second)
 {
-    if (!vr_vector_room(&pool->quarantine, 1))
-        return vr_fail_memory();
-    pool->quarantine.items[pool->quarantine.count++] =
-        (vr_inmate){*block, graph, ++pool->quarantine_clock};
-    vr_block_withdraw(pool, block);
-    return VRAMP_OK;
+    vr_graph_list graphs = {0};
+    size_t declared = note ? note->graphs.count : 0;
+    bool ready = vr_vector_room(&graphs, declared);
+    for (; ready && graphs.count < declared; graphs.count++)
+        graphs.items[graphs.count] = note->graphs.items[graphs.count];
+    if (ready && (!first || vr_graph_list_add(pool, &graphs, first->serial)) &&
+        (!second || vr_graph_list_add(pool, &graphs, second->serial)) &&
+        vr_quarantine_add(pool, block, graphs))
+        return VRAMP_OK;
+    vr_free(graphs.items);
+    return vr_fail_memory();
 }
 
 static bool add_declared(vramp_pool *pool, const vr_note *note, vr_fence *fence)
@@ -48,28 +55,26 @@ static vramp_status dispose(vramp_pool *pool, const vr_call *call, const vr_bloc
 {
     vramp_graph_arena *home = vr_block_arena(pool, block)->graph;
     vramp_graph_arena *graph = vr_graph_of(pool, call->capture);
-    uint64_t declared = note ? note->graph : 0;
     if (call->capture && call->capture != VR_CAPTURE_BROKEN && !graph)
         return vr_call_refuse_capture(call);
-    if (graph && graph != home)
-        return confine(pool, block, graph);
-    if (declared && (!home || home->serial != declared))
-        return confine(pool, block, vr_graph_by_serial(pool, declared));
+    const vramp_graph_arena *freer = graph != home ? graph : NULL;
     /* The CPU would write a pinned block's next contents at once, not in the order of launches. */
-    if (home && pool->pinned && !home->destroyed_at)
-        return confine(pool, block, home);
-    if (unordered || call->capture == VR_CAPTURE_BROKEN)
-        return confine(pool, block, NULL);
+    const vramp_graph_arena *keeper = home && pool->pinned && !home->destroyed_at ? home : NULL;
+    if (freer || keeper || (note && note->graphs.count) || unordered ||
+        call->capture == VR_CAPTURE_BROKEN)
+        return confine(pool, block, note, freer, keeper);
     if (!home || !home->origin)
         return give(pool, block, note, mark, 0);
     /* A graph has no events, so only the freeing stream can have the bytes before the end. */
+    bool declared = note && note->captured;
     unsigned lane = graph && !declared ? vr_graph_lane(graph, call->stream) : VR_LANE_MIXED;
     return give(pool, block, note, mark, vr_mark_captured(lane));
 }
 
 static bool free_to_cache(vramp_pool *pool, const vr_call *call, const vr_block *block)
 {
-    if (!block->slab || !block->slab->cacheable || call->capture || (pool->pinned && call->stream))
+    if (!block->slab || !block->slab->cacheable || call->capture ||
+        (vr_pool_records(pool) && call->stream))
         return false;
     vr_shelf *shelf = vr_cache_prepare(pool, call->stream, block->slab->size_class);
     return shelf && vr_cache_push(vr_cache_at_hand(pool), shelf, *block);
@@ -187,10 +192,11 @@ static vramp_status declare(vramp_pool *pool, const vr_call *call, uintptr_t add
     if (call->capture && !graph)
         return vr_call_refuse_capture(call);
     vr_note *note = vr_block_add_note(pool, &block);
-    if (!note || !vr_fence_add(&note->streams, mark))
+    bool lent = graph && graph != vr_block_arena(pool, &block)->graph;
+    if (!note || !vr_fence_add(&note->streams, mark) ||
+        (lent && !vr_graph_list_add(pool, &note->graphs, graph->serial)))
         return vr_fail_memory();
-    if (graph)
-        note->graph = graph->serial;
+    note->captured |= graph != NULL;
     return VRAMP_OK;
 }
 

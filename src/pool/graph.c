@@ -117,13 +117,7 @@ void vramp_graph_arena_destroy(vramp_graph_arena *arena)
     vramp_pool *pool = arena->pool;
     vr_lock(pool);
     vr_graph_end_capture(arena);
-    arena->destroyed_at = ++pool->quarantine_clock;
-    arena->idle = arena->arena.held == 0;
-    for (size_t i = 0; i < pool->quarantine.count; i++) {
-        vr_inmate *inmate = &pool->quarantine.items[i];
-        if (inmate->graph == arena)
-            *inmate = (vr_inmate){inmate->block, NULL, arena->destroyed_at};
-    }
+    vr_quarantine_graph(arena);
     /* Its holder may be waiting for the device, and the next sweep collects too. */
     if (pthread_mutex_trylock(&pool->supply_lock) == 0) {
         vr_graphs_collect(pool, false);

@@ -36,9 +36,7 @@ vramp_status vr_stats(vramp_pool *pool, vramp_pool_stats *stats, size_t *device_
     stats->live_blocks = vr_subtract(stats->allocations, stats->frees);
     stats->stranded_bytes = pool->held - stats->idle_bytes - stats->live_bytes;
     stats->peak_live_bytes = pool->peak_live = vr_max(pool->peak_live, stats->live_bytes);
-    for (size_t i = 0; i < pool->quarantine.count; i++)
-        if (!pool->quarantine.items[i].graph)
-            stats->quarantined_bytes += pool->quarantine.items[i].block.bytes;
+    stats->quarantined_bytes = vr_quarantine_bytes(pool);
     if (device_free)
         *device_free = room.device_free;
     return status;

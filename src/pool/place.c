@@ -36,6 +36,10 @@ static vramp_status refuse(const vramp_pool *pool, vr_request *request, const vr
 {
     request->own_limit = room->own_limit;
     size_t others = vr_subtract(atomic_load(&pool->budget->used), pool->held);
+    size_t shared_limit = atomic_load(&pool->budget->limit);
+    if (!room->own_limit && others && room->cause == VRAMP_ERROR_OVER_LIMIT)
+        return vr_fail(room->cause, "%s; other pools on the device hold %s of its %s",
+                       vramp_status_text(room->cause), VR_SIZE(others), VR_SIZE(shared_limit));
     if (!room->own_limit && others)
         return vr_fail(room->cause, "%s; other pools on the device hold %s",
                        vramp_status_text(room->cause), VR_SIZE(others));
@@ -234,19 +238,22 @@ static vramp_status ask_callbacks(vramp_pool *pool, vr_request *request, vramp_s
 }
 
 /* Nobody should give memory up, or be waited for, on behalf of such a request. */
-static vramp_status refuse_hopeless(const vramp_pool *pool, size_t bytes)
+vramp_status vr_refuse_hopeless(const vramp_pool *pool, size_t bytes)
 {
     size_t shared_limit = atomic_load(&pool->budget->limit);
     if (bytes > pool->limit || (shared_limit && bytes > shared_limit))
         return vr_fail(VRAMP_ERROR_OVER_LIMIT, "more than the whole limit");
     if (!pool->pinned && bytes > pool->device->driver.info.total_bytes)
         return vr_fail(VRAMP_ERROR_DEVICE_MEMORY, "more than the whole device");
+    if (bytes > VR_LARGEST_REQUEST)
+        return vr_fail(pool->pinned ? VRAMP_ERROR_HOST_MEMORY : VRAMP_ERROR_DEVICE_MEMORY,
+                       "more than any machine has");
     return VRAMP_OK;
 }
 
 vramp_status vr_place(vramp_pool *pool, vr_request *request)
 {
-    VR_TRY(refuse_hopeless(pool, request->bytes));
+    VR_TRY(vr_refuse_hopeless(pool, request->bytes));
     vr_caches_drain_abandoned(pool);
     vramp_status status = attempt(pool, request);
     if (!short_of_memory(status))

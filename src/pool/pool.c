@@ -73,12 +73,9 @@ static void free_bookkeeping(vramp_pool *pool)
     for (size_t id = 1; id < pool->nodes.count; id++)
         if (pool->nodes.items[id].kind == VR_FREE)
             vr_fence_clear(&pool->nodes.items[id].fence);
-    for (size_t i = 0; i < pool->notes.capacity; i++) {
-        vr_note *note = pool->notes.entries[i].value;
-        if (note)
-            vr_fence_clear(&note->streams);
-        vr_free(note);
-    }
+    for (size_t i = 0; i < pool->notes.capacity; i++)
+        if (pool->notes.entries[i].value)
+            vr_note_free(pool->notes.entries[i].value);
     for (vramp_peak *peak; (peak = pool->peaks) != NULL; vr_free(peak))
         pool->peaks = peak->next;
     vr_graphs_collect(pool, true);
@@ -86,7 +83,7 @@ static void free_bookkeeping(vramp_pool *pool)
     vr_arena_destroy(&pool->large);
     vr_map_destroy(&pool->notes);
     vr_index_destroy(&pool->index);
-    vr_free(pool->quarantine.items);
+    vr_quarantine_destroy(pool);
     vr_free(pool->nodes.items);
 }
 

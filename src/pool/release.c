@@ -170,7 +170,14 @@ static vramp_status trim_unmapped(vramp_pool *pool, size_t keep, unsigned *waits
         ++*waits;
         VR_TRY(vr_quarantine_flush(pool));
     }
-    return lock_and_release(pool, NULL, keep);
+    vr_unlock(pool);
+    bool barred = vr_timelines_bar_captures(pool->timelines);
+    vr_lock(pool);
+    if (!barred)
+        return VRAMP_OK;
+    vramp_status status = lock_and_release(pool, NULL, keep);
+    vr_timelines_admit_captures(pool->timelines);
+    return status;
 }
 
 vramp_status vr_trim(vramp_pool *pool, const vr_arena *except, size_t keep, unsigned *waits)
@@ -198,45 +205,6 @@ vramp_status vr_trim_all(vramp_pool *pool, size_t keep, bool may_wait)
     }
     vr_caches_open(pool);
     return status;
-}
-
-/* ---- The quarantine ---- */
-
-bool vr_quarantine_waiting(const vramp_pool *pool)
-{
-    if (vr_timelines_capturing(pool->timelines))
-        return false;
-    for (const vr_arena *arena = pool->small.next; arena; arena = arena->next)
-        if (arena->graph->destroyed_at && !arena->graph->idle)
-            return true;
-    for (size_t i = 0; i < pool->quarantine.count; i++)
-        if (!pool->quarantine.items[i].graph)
-            return true;
-    return false;
-}
-
-vramp_status vr_quarantine_flush(vramp_pool *pool)
-{
-    uint64_t began = pool->quarantine_clock;
-    vr_unlock(pool);
-    vramp_status status = vr_timelines_synchronize(pool->timelines);
-    vr_lock(pool);
-    VR_TRY(status);
-    size_t kept = 0;
-    for (size_t i = 0; i < pool->quarantine.count; i++) {
-        const vr_inmate *inmate = &pool->quarantine.items[i];
-        if (inmate->graph || inmate->since > began)
-            pool->quarantine.items[kept++] = *inmate;
-        else
-            vr_block_give(pool, &inmate->block, 0, true);
-    }
-    pool->quarantine.count = kept;
-    for (vr_arena *arena = &pool->large; arena; arena = arena->next) {
-        if (arena->graph && arena->graph->destroyed_at && arena->graph->destroyed_at <= began)
-            arena->graph->idle = true;
-        vr_arena_settle(pool, arena);
-    }
-    return VRAMP_OK;
 }
 
 /* ---- The end of a pool ---- */

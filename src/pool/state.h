@@ -19,6 +19,9 @@
 /* Requests below this have an arena of their own, so that small survivors pin little. */
 #define VR_LEAST_LARGE VR_MIB
 
+/* No device is this large, and below it no sum of sizes can wrap. */
+#define VR_LARGEST_REQUEST ((size_t)1 << (VR_ADDRESS_BITS - 2))
+
 /* Not a failure: nothing suitable was there. It never reaches the caller. */
 #define VR_MISS ((vramp_status)15)
 
@@ -85,17 +88,21 @@ typedef struct vr_block {
     vr_id node;
 } vr_block;
 
+/* Serials of graph arenas. */
+typedef VR_VECTOR(uint64_t) vr_graph_list;
+
 /* What vramp_pool_use has declared of a block. */
 typedef struct vr_note {
     size_t bytes;
     vr_fence streams;
-    uint64_t graph; /* the serial of the last graph arena in whose capture it was declared */
+    bool captured;        /* it was declared in a capture */
+    vr_graph_list graphs; /* of those captures, but for the block's own arena */
 } vr_note;
 
-/* A freed block that awaits a device-wide wait, and before that the end of `graph`, if any. */
+/* A freed block that awaits the end of its graphs, and then a device-wide wait. */
 typedef struct vr_inmate {
     vr_block block;
-    vramp_graph_arena *graph;
+    vr_graph_list graphs;
     uint64_t since;
 } vr_inmate;
 
@@ -287,6 +294,7 @@ vr_note *vr_block_note(const vramp_pool *pool, const vr_block *block);
 /* Finds or makes the note; NULL if the host is out of memory. */
 vr_note *vr_block_add_note(vramp_pool *pool, const vr_block *block);
 void vr_block_drop_note(vramp_pool *pool, const vr_block *block, vr_note *note);
+void vr_note_free(vr_note *note);
 
 /* Makes a block no longer live, without freeing its bytes. */
 void vr_block_withdraw(vramp_pool *pool, const vr_block *block);
@@ -305,6 +313,9 @@ vramp_status vr_view_take(vramp_pool *pool, vr_request *request, vr_reach reach)
 vramp_status vr_view_create(vramp_pool *pool, vr_request *request, size_t *missing);
 
 bool vr_view_give(vramp_pool *pool, vr_id block, vr_fence fence, bool used);
+
+/* Whether a block's pieces are the homes of the bytes that its address reaches. */
+bool vr_view_block_whole(const vramp_pool *pool, vr_id block);
 
 /* With supply_lock. Retires idle views whose last users have finished: all, or the broken ones. */
 void vr_views_retire(vramp_pool *pool, bool all);
@@ -346,7 +357,7 @@ size_t vr_chunk_size(const vramp_pool *pool, const vr_arena *arena, size_t growt
 /* Drops. `room` is at least the site's bytes. */
 vramp_status vr_grow(vramp_pool *pool, vr_arena *arena, vr_site site, size_t room);
 
-/* ---- release.c: all but vr_chunk_retire and vr_quarantine_waiting drop ---- */
+/* ---- release.c: all but vr_chunk_retire drop ---- */
 
 /* With supply_lock. The chunk is in no arena's list, and its home is a taken node. */
 static inline void vr_chunk_retire(vramp_pool *pool, vr_chunk *chunk)
@@ -372,13 +383,34 @@ vramp_status vr_trim_all(vramp_pool *pool, size_t keep, bool may_wait);
 /* With supply_lock, and nothing running on the device. The heaps are no use afterwards. */
 vramp_status vr_release_all(vramp_pool *pool);
 
+/* ---- quarantine.c ---- */
+
+/* Adds `serial` once, perhaps in place of destroyed arenas. False, with nothing changed, if the
+ * host is out of memory. */
+bool vr_graph_list_add(vramp_pool *pool, vr_graph_list *list, uint64_t serial);
+
+/* Withdraws a live block, and takes the list over. False, with nothing changed, if the host is out
+ * of memory. */
+bool vr_quarantine_add(vramp_pool *pool, const vr_block *block, vr_graph_list graphs);
+
+/* Starts the quarantine of an arena's own memory, and lets go of the blocks that it kept. */
+void vr_quarantine_graph(vramp_graph_arena *graph);
+
+/* Freed bytes that await nothing but a device-wide wait. */
+size_t vr_quarantine_bytes(const vramp_pool *pool);
+
+void vr_quarantine_destroy(vramp_pool *pool);
+
 /* Whether a device-wide wait would free anything. */
 bool vr_quarantine_waiting(const vramp_pool *pool);
 
-/* Waits for the whole device, and frees what was in quarantine before. */
+/* Drops. Waits for the whole device, and frees what was in quarantine before. */
 vramp_status vr_quarantine_flush(vramp_pool *pool);
 
 /* ---- place.c ---- */
+
+/* Fails a request that no amount of freeing could serve. */
+vramp_status vr_refuse_hopeless(const vramp_pool *pool, size_t bytes);
 
 /* Drops. Places a request that missed, by any means. The block is then live, but not yet counted.
  */

@@ -50,7 +50,9 @@ static bool find_stretch(const vramp_pool *pool, const vr_view *view, const vr_s
             start =
                 vr_round_up(m->offset + m->size - vr_chunk_back(pool, m->chunk), shape->alignment);
     }
-    return false;
+    /* What is left is the free end of the last chunk. */
+    *offset = start;
+    return start + shape->size <= view->size;
 }
 
 typedef struct piece {
@@ -161,6 +163,32 @@ VR_OUT_OF_LINE bool vr_view_give(vramp_pool *pool, vr_id block, vr_fence fence, 
     return true;
 }
 
+/* Adds up over adjacent ranges, and differs between equal ones at different addresses. */
+static uintptr_t fingerprint(uintptr_t start, size_t size)
+{
+    uintptr_t low = start / VR_GRAIN, high = (start + size) / VR_GRAIN;
+    return high * high - low * low;
+}
+
+bool vr_view_block_whole(const vramp_pool *pool, vr_id block)
+{
+    const vr_node *items = pool->nodes.items;
+    const vr_view *view = items[block].owner;
+    size_t start = items[block].address - view->address, end = start + items[block].size;
+    uintptr_t mapped = 0, carved = 0;
+    for (const mapping *m = view->mappings; m < view->mappings + view->count; m++) {
+        size_t low = vr_max(start, m->offset), high = vr_min(end, m->offset + m->size);
+        if (low < high && m->chunk)
+            mapped += fingerprint(m->chunk->address + (low - m->offset), high - low);
+    }
+    size_t bytes = 0;
+    for (vr_id id = items[block].piece; id; id = items[id].piece) {
+        carved += fingerprint(items[id].address, items[id].size);
+        bytes += items[id].size;
+    }
+    return mapped == carved && bytes == items[block].size;
+}
+
 /* ---- Planning a view ---- */
 
 typedef struct candidate {
@@ -200,9 +228,10 @@ static vr_chunk *tightest_front(const vramp_pool *pool, const vr_chunk *except, 
 }
 
 /* A view is the largest free end of a chunk, then whole chunks, from the smallest holes first so
- * that large ones stay, then the tightest free start of a chunk. Returns the bytes still missing.
- */
-static size_t plan(const vramp_pool *pool, const vr_shape *shape, candidate *idle, vr_view *view)
+ * that large ones stay, then the tightest free start of a chunk. Returns the bytes still missing;
+ * *offset is where the block starts. */
+static size_t plan(const vramp_pool *pool, const vr_shape *shape, candidate *idle, vr_view *view,
+                   size_t *offset)
 {
     size_t idle_count = 0, largest = 0, left = shape->size;
     vr_chunk *head = NULL;
@@ -221,6 +250,7 @@ static size_t plan(const vramp_pool *pool, const vr_shape *shape, candidate *idl
     size_t from_head = vr_round_down(vr_chunk_back(pool, head), shape->alignment);
     if (head && from_head) {
         append(view, head);
+        *offset = head->size - from_head;
         left = vr_subtract(left, from_head);
     }
     for (size_t i = 0; left; i++) {
@@ -366,10 +396,8 @@ static void count_mappings(vramp_pool *pool, size_t count)
 }
 
 /* The bytes are carved first, so that nobody takes them while the lock is dropped. */
-static vramp_status build(vramp_pool *pool, vr_view *view, vr_request *request)
+static vramp_status build(vramp_pool *pool, vr_view *view, size_t offset, vr_request *request)
 {
-    size_t offset = 0;
-    find_stretch(pool, view, &request->shape, &offset);
     vr_id block = vr_vector_room(&pool->views, 1) ? carve_stretch(pool, view, offset, request) : 0;
     if (!block)
         return vr_fail_memory();
@@ -394,11 +422,11 @@ static vramp_status build(vramp_pool *pool, vr_view *view, vr_request *request)
 
 vramp_status vr_view_create(vramp_pool *pool, vr_request *request, size_t *missing)
 {
-    size_t chunks = pool->large.chunks.count;
+    size_t chunks = pool->large.chunks.count, offset = 0;
     size_t most = vr_min(chunks, request->shape.size / VR_CHUNK_UNIT + 2);
     candidate *idle = vr_alloc((chunks + 1) * sizeof *idle);
     vr_view *view = idle ? vr_alloc(sizeof *view + most * sizeof(mapping)) : NULL;
-    *missing = view ? plan(pool, &request->shape, idle, view) : 0;
+    *missing = view ? plan(pool, &request->shape, idle, view, &offset) : 0;
     vr_free(idle);
     if (!view)
         return vr_fail_memory();
@@ -408,7 +436,7 @@ vramp_status vr_view_create(vramp_pool *pool, vr_request *request, size_t *missi
     }
     /* It was planned with room for the smallest chunks. */
     view = vr_shrink(view, sizeof *view + view->count * sizeof(mapping));
-    vramp_status status = build(pool, view, request);
+    vramp_status status = build(pool, view, offset, request);
     if (status != VRAMP_OK) {
         push_retired(pool, view);
         vr_views_sweep(pool);

@@ -77,7 +77,7 @@ static void p15_extreme_sizes(void **state)
     free_on(alloc_on(1, NULL), NULL);
     for (size_t less = 0; less < 3 * MIB; less = less * 2 + 255) {
         block = &block;
-        EXPECT(VRAMP_ERROR_OVER_LIMIT,
+        EXPECT(VRAMP_ERROR_DEVICE_MEMORY,
                vramp_pool_alloc_async(f.pool, SIZE_MAX - less, f.a, &block));
         REQUIRE(block == NULL);
     }

@@ -2,6 +2,8 @@
  * tests/gpu/test_graphs.cu does the same with CUDA's graphs. */
 #include "support/fixture.h"
 
+#include <unistd.h>
+
 static const size_t sizes[] = {300, 64 * KIB, 3 * MIB};
 static spy_graph graph, second_graph;
 
@@ -143,7 +145,9 @@ static void an_arena_returns_once_its_graphs_have_finished(void **state)
 
     hold *h = hold_stream(f.b);
     OK(spy_graph_launch(&graph, f.b));
+    assert_int_equal(stats().quarantined_bytes, 0);
     vramp_graph_arena_destroy(arena);
+    assert_int_equal(stats().quarantined_bytes, 6 * MIB);
     hold_until_host_waits(h);
     fill_on(alloc_on(6 * MIB, f.a), 6 * MIB, 2, f.a);
     hold_release(h);
@@ -174,6 +178,32 @@ static void a_stream_declared_in_a_capture_keeps_the_block(void **state)
     REQUIRE(alloc_on(MIB, NULL) != eager);
 }
 
+/* Two captures declare the block and a third frees it. Whichever arena is left keeps it. */
+static void a_block_stays_with_every_graph_that_used_it(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < 3 * VR_COUNT(sizes); i++) {
+        size_t bytes = sizes[i / 3], last = i % 3;
+        vramp_graph_arena *arenas[3];
+        open_pool(0, 0);
+        void *block = alloc_on(bytes, NULL);
+        for (size_t g = 0; g < 3; g++) {
+            begin(arenas[g] = new_arena(), f.a, &graph);
+            OK(g < 2 ? vramp_pool_use(f.pool, block, f.a) : try_free(block, f.a));
+            end(arenas[g]);
+        }
+        vramp_graph_arena_destroy(arenas[(last + 1) % 3]);
+        vramp_graph_arena_destroy(arenas[(last + 2) % 3]);
+        OK(vramp_pool_synchronize(f.pool));
+        REQUIRE(alloc_on(bytes, f.a) != block && stats().quarantined_bytes == 0);
+        vramp_graph_arena_destroy(arenas[last]);
+        assert_int_equal(stats().quarantined_bytes, bytes);
+        OK(vramp_pool_synchronize(f.pool));
+        REQUIRE(alloc_on(bytes, f.a) == block);
+        close_pool();
+    }
+}
+
 static void p23_a_graphs_pinned_block_is_never_reused(void **state)
 {
     (void)state;
@@ -186,6 +216,25 @@ static void p23_a_graphs_pinned_block_is_never_reused(void **state)
     void *third = alloc_on(MIB, f.a);
     end(arena);
     REQUIRE(first != second && third != first && third != second);
+}
+
+static void p23_a_pinned_block_stays_its_graphs_when_another_frees_it(void **state)
+{
+    (void)state;
+    open_pool(0, VRAMP_POOL_PINNED);
+    vramp_graph_arena *home = new_arena(), *other = new_arena();
+    begin(home, f.a, &graph);
+    void *block = alloc_on(MIB, f.a);
+    end(home);
+    begin(other, f.a, &second_graph);
+    free_on(block, f.a);
+    end(other);
+    vramp_graph_arena_destroy(other);
+    OK(vramp_pool_synchronize(f.pool));
+    begin(home, f.a, &second_graph);
+    void *later = alloc_on(MIB, f.a);
+    end(home);
+    REQUIRE(later != block);
 }
 
 static void p9_other_streams_carry_on_in_bounded_memory(void **state)
@@ -240,6 +289,52 @@ static void a_capture_at_the_limit_takes_idle_chunks(void **state)
     EXPECT(VRAMP_ERROR_CAPTURE, vramp_pool_destroy(f.pool));
     end(arena);
     alloc_on(2 * MIB, f.a);
+}
+
+static struct {
+    vramp_graph_arena *arena;
+    pthread_t thread;
+    bool started;
+    atomic_bool capturing;
+} racer;
+
+static void *begin_racing_capture(void *unused)
+{
+    begin(racer.arena, f.a, &graph);
+    atomic_store(&racer.capturing, true);
+    return unused;
+}
+
+/* After the driver's first free, gives a capture every chance to begin before the next. */
+static void race_the_frees(void)
+{
+    if (racer.started)
+        return;
+    racer.started = true;
+    REQUIRE(pthread_create(&racer.thread, NULL, begin_racing_capture, NULL) == 0);
+    for (int i = 0; i < 100 && !atomic_load(&racer.capturing); i++)
+        usleep(1000);
+}
+
+static void no_capture_begins_while_the_driver_frees(void **state)
+{
+    (void)state;
+    for (int pinned = 0; pinned < 2; pinned++) {
+        open_pool(0, pinned ? VRAMP_POOL_PINNED : VRAMP_POOL_PLAIN);
+        void *first = alloc_on(16 * MIB, NULL);
+        free_on(alloc_on(16 * MIB, NULL), NULL);
+        free_on(first, NULL);
+        racer.arena = new_arena();
+        racer.started = false;
+        atomic_store(&racer.capturing, false);
+        spy.after_memory_call = race_the_frees;
+        OK(vramp_pool_trim(f.pool, 0));
+        spy.after_memory_call = NULL;
+        REQUIRE(racer.started && pthread_join(racer.thread, NULL) == 0);
+        end(racer.arena);
+        REQUIRE(stats().held_bytes == 0 && spy.ruined_captures == 0);
+        close_pool();
+    }
 }
 
 static void a_bare_stream_is_captured_without_asking_its_id(void **state)
@@ -304,9 +399,12 @@ int main(void)
         TEST(a_freed_output_stays_the_graphs),
         TEST(an_arena_returns_once_its_graphs_have_finished),
         TEST(a_stream_declared_in_a_capture_keeps_the_block),
+        TEST(a_block_stays_with_every_graph_that_used_it),
         TEST(p23_a_graphs_pinned_block_is_never_reused),
+        TEST(p23_a_pinned_block_stays_its_graphs_when_another_frees_it),
         TEST(p9_other_streams_carry_on_in_bounded_memory),
         TEST(a_capture_at_the_limit_takes_idle_chunks),
+        TEST(no_capture_begins_while_the_driver_frees),
         TEST(a_bare_stream_is_captured_without_asking_its_id),
         TEST(an_aborted_capture_leaves_the_pool_usable),
         TEST(a_stream_closed_in_a_capture_is_waited_for_with_the_device),

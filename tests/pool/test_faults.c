@@ -101,6 +101,7 @@ static void captured_blocks(scene *s)
     spy_capture_fork(f.b);
     give(s, take(s, 3 * MIB, f.a), f.a);
     give(s, take(s, 100, f.b), f.b);
+    works(s, vramp_pool_use(f.pool, s->blocks[eager], f.b));
     give(s, eager, f.a);
     spy_capture_end();
     OK(vramp_capture_end(s->arena));

@@ -67,6 +67,45 @@ static void scattered_chunks_serve_one_block(void **state)
     REQUIRE(stats().views == 0 && spy.mappings == 16);
 }
 
+/* The search compares the newest few holes of a bin. Here only the oldest fits, so it is left to a
+ * view to find, wherever in a chunk it lies. */
+static void a_hole_that_the_search_passes_over_is_viewed_rightly(void **state)
+{
+    (void)state;
+    const size_t fitting = MIB + 16 * KIB, asked = MIB + 8 * KIB;
+    const size_t starts[] = {4 * MIB - fitting, 4 * MIB, 4 * MIB - fitting / 2};
+    for (size_t s = 0; s < VR_COUNT(starts); s++) {
+        void *kept[12], *holes[12];
+        size_t kept_bytes[12];
+        open_pool_with((vramp_pool_options){.limit_bytes = 32 * MIB, .initial_bytes = 32 * MIB});
+        for (uint32_t i = 0; i < 12; i++) {
+            kept_bytes[i] = i ? MIB : starts[s];
+            fill_on(kept[i] = alloc_on(kept_bytes[i], f.a), kept_bytes[i], i, f.a);
+            holes[i] = alloc_on(i ? MIB : fitting, f.a);
+        }
+        alloc_on(32 * MIB - stats().live_bytes, f.a);
+        for (size_t i = 0; i < 12; i++)
+            free_on(holes[i], f.a);
+        void *block = alloc_on(asked, f.a);
+        REQUIRE(block_info(block).in_view);
+        fill_on(block, asked, 99, f.a);
+        for (uint32_t i = 0; i < 12; i++)
+            compare_on(kept[i], kept_bytes[i], i, f.a);
+        require_patterns_held();
+        OK(vramp_pool_check(f.pool));
+
+        /* The same state again needs no new view. */
+        free_on(block, f.a);
+        for (size_t i = 1; i < 12; i++)
+            holes[i] = alloc_on(MIB, f.a);
+        for (size_t i = 1; i < 12; i++)
+            free_on(holes[i], f.a);
+        long calls = spy.memory_calls;
+        REQUIRE(alloc_on(asked, f.a) == block && spy.memory_calls == calls);
+        close_pool();
+    }
+}
+
 static void p2_a_quarter_grows_to_the_whole_limit(void **state)
 {
     (void)state;
@@ -107,6 +146,34 @@ static void a_failure_gives_the_numbers(void **state)
     SAYS("asked 6.00 MiB, live 3.00 MiB, held 4.00 MiB, stranded 1.00 MiB, limit 8.00 MiB, "
          "device free ");
     assert_int_equal(stats().failures, 1);
+    close_pool();
+
+    /* The card's free memory has no bearing on pinned memory. */
+    open_pool(8 * MIB, VRAMP_POOL_PINNED);
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(9 * MIB, NULL, &block));
+    REQUIRE(message_has("limit 8.00 MiB") && !message_has("device free"));
+    close_pool();
+
+    open_pool(8 * MIB, VRAMP_POOL_NEVER_WAIT);
+    OK(vramp_pool_free_unordered(f.pool, alloc_on(8 * MIB, NULL)));
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(MIB, NULL, &block));
+    SAYS("8.00 MiB are in quarantine until vramp_pool_synchronize");
+    OK(vramp_pool_synchronize(f.pool));
+    alloc_on(MIB, NULL);
+}
+
+static void a_hopeless_request_names_what_it_exceeds(void **state)
+{
+    (void)state;
+    static const size_t sizes[] = {4096 * GIB, (size_t)1 << 50, SIZE_MAX};
+    void *block;
+    open_pool(0, 0);
+    for (size_t i = 0; i < VR_COUNT(sizes); i++) {
+        OK(vramp_pool_set_limit(f.pool, 0));
+        EXPECT(VRAMP_ERROR_DEVICE_MEMORY, try_alloc(sizes[i], f.a, &block));
+        OK(vramp_pool_set_limit(f.pool, GIB));
+        EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(sizes[i], f.a, &block));
+    }
 }
 
 static void p1_no_large_block_hides_among_small_ones(void **state)
@@ -301,7 +368,7 @@ static void pools_share_the_devices_budget(void **state)
     OK(vramp_pool_create(f.device, NULL, &other));
     OK(vramp_pool_alloc_async(other, 24 * MIB, f.b, &block));
     EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(16 * MIB, f.a, &more));
-    SAYS("other pools on the device hold 24.00 MiB");
+    SAYS("other pools on the device hold 24.00 MiB of its 32.00 MiB");
     hold *h = hold_stream(f.b);
     fill_on(block, 24 * MIB, 1, f.b);
     OK(vramp_pool_free_async(other, block, f.b));
@@ -442,8 +509,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(p1_freed_large_blocks_serve_their_sum),
+        TEST(a_hopeless_request_names_what_it_exceeds),
         TEST(p1_no_large_block_hides_among_small_ones),
         TEST(scattered_chunks_serve_one_block),
+        TEST(a_hole_that_the_search_passes_over_is_viewed_rightly),
         TEST(p2_a_quarter_grows_to_the_whole_limit),
         TEST(a_slab_pins_no_chunk_that_its_blocks_do_not_touch),
         TEST(a_failure_gives_the_numbers),

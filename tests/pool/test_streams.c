@@ -407,6 +407,21 @@ static void never_wait_makes_exhaustion_a_status(void **state)
     }
 }
 
+static void never_wait_frees_are_not_held_up_by_a_later_kernel(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < 2 * VR_COUNT(sizes); i++) {
+        open_pool(2 * MIB, VRAMP_POOL_NEVER_WAIT | (i % 2 ? VRAMP_POOL_PINNED : 0));
+        for (int round = 0; round < 3; round++)
+            free_on(alloc_on(sizes[i / 2], f.a), f.a);
+        OK(vramp_stream_synchronize(f.a));
+        hold *h = hold_stream(f.a);
+        alloc_on(2 * MIB, f.b);
+        hold_release(h);
+        close_pool();
+    }
+}
+
 static void the_quarantine_ends_with_one_device_wide_wait(void **state)
 {
     (void)state;
@@ -465,6 +480,7 @@ int main(void)
         TEST(finished_streams_serve_plain_requests_without_growth),
         TEST(slack_buys_growth_instead_of_a_wait),
         TEST(never_wait_makes_exhaustion_a_status),
+        TEST(never_wait_frees_are_not_held_up_by_a_later_kernel),
         TEST(the_quarantine_ends_with_one_device_wide_wait),
         TEST(trim_waits_for_the_last_users),
     };

@@ -161,11 +161,13 @@ static vramp_status count_free(vramp_status status)
 
 static vramp_status plain_free(void *self, uintptr_t address)
 {
+    VR_TRY(forbid_in_capture(NULL));
     return count_free(FORWARD(plain_free, address));
 }
 
 static vramp_status pinned_free(void *self, uintptr_t address)
 {
+    VR_TRY(forbid_in_capture(NULL));
     return count_free(FORWARD(pinned_free, address));
 }
 
