@@ -100,8 +100,8 @@ vramp_status vramp_pool_trim(vramp_pool *pool, size_t keep_bytes);
  * quarantine included. Refused during a graph capture. */
 vramp_status vramp_pool_synchronize(vramp_pool *pool);
 
-/* Changes limit_bytes, and trims to it. Chunks that live blocks keep above it go on serving any
- * request, until a later trim finds them idle. */
+/* Changes limit_bytes, and trims to it. Chunks that live blocks keep above it may go on serving
+ * requests of any size, until a later trim finds them idle. */
 vramp_status vramp_pool_set_limit(vramp_pool *pool, size_t limit_bytes);
 
 /* Called on the allocating thread, with no lock held, when a request of `bytes` is about to fail in

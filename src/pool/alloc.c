@@ -58,7 +58,7 @@ __attribute__((cold)) static vramp_status report_failure(vramp_pool *pool, const
     char card[64] = "", quarantine[96] = "";
     if (!pool->pinned)
         snprintf(card, sizeof card, ", device free %s", VR_SIZE(device_free));
-    if (stats.quarantined_bytes)
+    if (stats.quarantined_bytes && bytes <= stats.limit_bytes)
         snprintf(quarantine, sizeof quarantine,
                  "; %s are in quarantine until vramp_pool_synchronize",
                  VR_SIZE(stats.quarantined_bytes));
@@ -129,7 +129,7 @@ static vramp_status serve(vramp_pool *pool, const vr_call *call, vr_request *req
 static vramp_status serve_slot(vramp_pool *pool, const vr_call *call, vr_request *request)
 {
     unsigned size_class = (unsigned)request->size_class;
-    const vramp_stream *stream = vr_pool_records(pool) ? NULL : call->stream;
+    const vramp_stream *stream = pool->pinned ? NULL : call->stream;
     vr_shelf *shelf = vr_cache_prepare(pool, stream, size_class);
     if (shelf && (request->block.address =
                       vr_cache_pop(vr_cache_at_hand(pool), shelf, request->bytes, size_class)) != 0)

@@ -23,6 +23,9 @@ static bool abandoned(const vr_cache *cache)
 
 static vr_fence fence_of(vramp_pool *pool, const vr_shelf *shelf)
 {
+    /* A ticket taken now could lie behind a persistent kernel. */
+    if (pool->never_wait)
+        return shelf->latest;
     return shelf->mark ? vr_mark_extend(pool->timelines, shelf->mark) : 0;
 }
 
@@ -160,6 +163,7 @@ void vr_cache_refill(vramp_pool *pool, vr_shelf *shelf, vr_arena *arena, unsigne
     for (vr_slab *slab; (slab = vr_slab_find(arena, size_class, reach)) != NULL;) {
         if ((unsigned)__builtin_popcountll(slab->free) > bin->capacity - bin->count)
             return;
+        shelf->latest = vr_max(shelf->latest, slab->fence);
         uint64_t slots = vr_slab_take(pool, slab, true);
         for (; slots; slots &= slots - 1) {
             unsigned slot = (unsigned)__builtin_ctzll(slots);

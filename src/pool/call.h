@@ -14,8 +14,7 @@ typedef struct vr_call {
     bool records;          /* its marks get their events at once */
 } vr_call;
 
-/* Where nobody may wait, an event recorded later could sit behind work that never ends. So such
- * pools also keep no stream's slots in threads' caches, which take their tickets late. */
+/* Where nobody may wait, an event recorded later could sit behind work that never ends. */
 static inline bool vr_pool_records(const vramp_pool *pool)
 {
     return pool->pinned || pool->never_wait;

@@ -71,13 +71,16 @@ static vramp_status dispose(vramp_pool *pool, const vr_call *call, const vr_bloc
     return give(pool, block, note, mark, vr_mark_captured(lane));
 }
 
-static bool free_to_cache(vramp_pool *pool, const vr_call *call, const vr_block *block)
+static bool free_to_cache(vramp_pool *pool, const vr_call *call, const vr_block *block,
+                          vr_mark mark)
 {
-    if (!block->slab || !block->slab->cacheable || call->capture ||
-        (vr_pool_records(pool) && call->stream))
+    if (!block->slab || !block->slab->cacheable || call->capture || (pool->pinned && call->stream))
         return false;
     vr_shelf *shelf = vr_cache_prepare(pool, call->stream, block->slab->size_class);
-    return shelf && vr_cache_push(vr_cache_at_hand(pool), shelf, *block);
+    if (!shelf)
+        return false;
+    shelf->latest = vr_max(shelf->latest, mark);
+    return vr_cache_push(vr_cache_at_hand(pool), shelf, *block);
 }
 
 static vramp_status free_block(vramp_pool *pool, const vr_call *call, uintptr_t address,
@@ -87,12 +90,16 @@ static vramp_status free_block(vramp_pool *pool, const vr_call *call, uintptr_t 
     if (!vr_block_at(pool, address, &block))
         return refuse_pointer(pool, address);
     vr_note *note = vr_block_note(pool, &block);
-    if (!note && !unordered && free_to_cache(pool, call, &block))
+    bool declared = note != NULL;
+    if (!declared && !unordered && free_to_cache(pool, call, &block, mark))
         return VRAMP_OK;
     VR_TRY(dispose(pool, call, &block, note, mark, unordered));
-    if (note)
+    if (declared)
         vr_block_drop_note(pool, &block, note);
     vr_count_free(pool, call, block);
+    /* The declared streams' tickets have no events yet. */
+    if (declared && vr_pool_records(pool))
+        vr_poll(pool);
     return VRAMP_OK;
 }
 
@@ -157,7 +164,7 @@ static inline vramp_status free_on(vramp_pool *pool, void *block, vramp_stream *
     if (!slab)
         return free_to_hole(pool, block, stream);
     vr_cache *cache = vr_cache_at_hand(pool);
-    if (VR_LIKELY(cache)) {
+    if (VR_LIKELY(cache && !(pool->never_wait && stream))) {
         bool freed = vr_cache_enter(cache) && free_warm(cache, slab, (uintptr_t)block, stream);
         vr_cache_leave(cache);
         if (VR_LIKELY(freed))

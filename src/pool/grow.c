@@ -207,12 +207,14 @@ vramp_status vr_grow(vramp_pool *pool, vr_arena *arena, vr_site site, size_t roo
         next = chunk->next;
         if (status == VRAMP_OK)
             adopt(pool, chunk);
-        else
+        else if (pool->mapped)
             vr_chunk_retire(pool, chunk);
+        else
+            vr_chunk_forget(pool, chunk); /* a sweep could call the driver's free, which waits */
     }
     if (status == VRAMP_OK)
         pool->peak_held = vr_max(pool->peak_held, pool->held);
-    else
+    else if (pool->mapped)
         vr_sweep(pool);
     return status;
 }

@@ -16,7 +16,7 @@ static vramp_status release_chunk(vramp_pool *pool, vr_chunk *chunk)
     return VRAMP_OK;
 }
 
-static void forget_chunk(vramp_pool *pool, vr_chunk *chunk)
+void vr_chunk_forget(vramp_pool *pool, vr_chunk *chunk)
 {
     if (chunk->node && pool->mapped)
         vr_heap_vacate(&chunk->arena->heap, chunk->node);
@@ -48,7 +48,7 @@ static vramp_status sweep_chunks(vramp_pool *pool)
             continue;
         }
         *link = chunk->next;
-        forget_chunk(pool, chunk);
+        vr_chunk_forget(pool, chunk);
     }
     return status;
 }
@@ -166,7 +166,14 @@ static vramp_status trim_unmapped(vramp_pool *pool, size_t keep, unsigned *waits
 {
     if (!waits || vr_timelines_capturing(pool->timelines))
         return VRAMP_OK;
-    if (vr_idle_bytes(pool)) {
+    vr_lock_supply(pool);
+    bool idle = vr_idle_bytes(pool) != 0, retired = pool->retired_chunks != NULL;
+    vr_graphs_collect(pool, false);
+    vr_unlock_supply(pool);
+    /* Barring captures would join another thread's wait for the device. */
+    if (!idle && !retired)
+        return VRAMP_OK;
+    if (idle) {
         ++*waits;
         VR_TRY(vr_quarantine_flush(pool));
     }
@@ -232,7 +239,7 @@ vramp_status vr_release_all(vramp_pool *pool)
         vr_views_sweep(pool);
         sweep_chunks(pool);
     }
-    for (vr_chunk *chunk; (chunk = pool->retired_chunks) != NULL; forget_chunk(pool, chunk))
+    for (vr_chunk *chunk; (chunk = pool->retired_chunks) != NULL; vr_chunk_forget(pool, chunk))
         pool->retired_chunks = chunk->next;
     for (vr_arena *arena = &pool->large; arena; arena = arena->next)
         for (size_t i = 0; i < arena->ranges.count; i++) {

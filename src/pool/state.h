@@ -357,7 +357,7 @@ size_t vr_chunk_size(const vramp_pool *pool, const vr_arena *arena, size_t growt
 /* Drops. `room` is at least the site's bytes. */
 vramp_status vr_grow(vramp_pool *pool, vr_arena *arena, vr_site site, size_t room);
 
-/* ---- release.c: all but vr_chunk_retire drop ---- */
+/* ---- release.c: all but the first two drop ---- */
 
 /* With supply_lock. The chunk is in no arena's list, and its home is a taken node. */
 static inline void vr_chunk_retire(vramp_pool *pool, vr_chunk *chunk)
@@ -366,6 +366,9 @@ static inline void vr_chunk_retire(vramp_pool *pool, vr_chunk *chunk)
     chunk->next = pool->retired_chunks;
     pool->retired_chunks = chunk;
 }
+
+/* With supply_lock. The same, for a chunk of which the driver has nothing; frees the record. */
+void vr_chunk_forget(vramp_pool *pool, vr_chunk *chunk);
 
 /* With supply_lock. Finishes releasing whatever is retired; what the driver refuses stays so. */
 vramp_status vr_sweep(vramp_pool *pool);

@@ -158,7 +158,8 @@ static bool run_lifetime(uint64_t flags, spy_fault fault)
     vramp_pool *pool = NULL;
     void *blocks[4] = {0};
     vramp_device_options host = {sizeof host, "host", 0, GIB};
-    vramp_pool_options options = {sizeof options, 8 * MIB, 4 * MIB, .flags = flags};
+    vramp_pool_options options = {sizeof options, 8 * MIB, 4 * MIB, .flags = flags,
+                                  .largest_chunk_bytes = 2 * MIB};
     spy_inject(fault);
     if (vramp_device_open(&host, &device) != VRAMP_OK) {
         REQUIRE(!device && spy_heal());
@@ -172,6 +173,8 @@ static bool run_lifetime(uint64_t flags, spy_fault fault)
         vramp_pool_free_async(pool, blocks[0], stream);
         vramp_pool_free_async(pool, blocks[2], stream);
         vramp_pool_alloc_async(pool, 4 * MIB, stream, &blocks[0]);
+        vramp_pool_free_async(pool, blocks[1], stream);
+        vramp_pool_trim(pool, 0);
     }
     vramp_pool_destroy(pool);
     bool met = spy_heal();

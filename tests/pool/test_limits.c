@@ -158,6 +158,8 @@ static void a_failure_gives_the_numbers(void **state)
     OK(vramp_pool_free_unordered(f.pool, alloc_on(8 * MIB, NULL)));
     EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(MIB, NULL, &block));
     SAYS("8.00 MiB are in quarantine until vramp_pool_synchronize");
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(9 * MIB, NULL, &block));
+    REQUIRE(!message_has("quarantine"));
     OK(vramp_pool_synchronize(f.pool));
     alloc_on(MIB, NULL);
 }

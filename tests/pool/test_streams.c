@@ -385,43 +385,6 @@ static void slack_buys_growth_instead_of_a_wait(void **state)
     }
 }
 
-static void never_wait_makes_exhaustion_a_status(void **state)
-{
-    (void)state;
-    for (int pinned = 0; pinned < 2; pinned++) {
-        void *homes[4], *block;
-        open_pool(8 * MIB, VRAMP_POOL_NEVER_WAIT | (pinned ? VRAMP_POOL_PINNED : 0));
-        long host_waits = spy.host_waits;
-        for (int i = 0; i < 4; i++)
-            homes[i] = alloc_on(2 * MIB, f.a);
-        hold *h = hold_stream(f.b);
-        free_on(homes[0], f.b);
-        OK(vramp_pool_free_unordered(f.pool, homes[2]));
-        EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(2 * MIB, f.a, &block));
-        EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(100, NULL, &block));
-        hold_release(h);
-        OK(vramp_stream_synchronize(f.b));
-        REQUIRE(alloc_on(2 * MIB, f.a) == homes[0]);
-        REQUIRE(spy.stream_waits == 0 && spy.host_waits == host_waits && stats().views == 0);
-        close_pool();
-    }
-}
-
-static void never_wait_frees_are_not_held_up_by_a_later_kernel(void **state)
-{
-    (void)state;
-    for (size_t i = 0; i < 2 * VR_COUNT(sizes); i++) {
-        open_pool(2 * MIB, VRAMP_POOL_NEVER_WAIT | (i % 2 ? VRAMP_POOL_PINNED : 0));
-        for (int round = 0; round < 3; round++)
-            free_on(alloc_on(sizes[i / 2], f.a), f.a);
-        OK(vramp_stream_synchronize(f.a));
-        hold *h = hold_stream(f.a);
-        alloc_on(2 * MIB, f.b);
-        hold_release(h);
-        close_pool();
-    }
-}
-
 static void the_quarantine_ends_with_one_device_wide_wait(void **state)
 {
     (void)state;
@@ -479,8 +442,6 @@ int main(void)
         TEST(a_plain_request_waits_only_instead_of_failing),
         TEST(finished_streams_serve_plain_requests_without_growth),
         TEST(slack_buys_growth_instead_of_a_wait),
-        TEST(never_wait_makes_exhaustion_a_status),
-        TEST(never_wait_frees_are_not_held_up_by_a_later_kernel),
         TEST(the_quarantine_ends_with_one_device_wide_wait),
         TEST(trim_waits_for_the_last_users),
     };
