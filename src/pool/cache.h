@@ -31,7 +31,7 @@ typedef struct vr_bin {
 typedef struct vr_shelf {
     uint64_t serial; /* the stream's; 0 for plain calls */
     vr_mark mark;    /* any of that stream's */
-    vr_mark latest;  /* covers its slots in a never_wait pool, whose frees all take the lock */
+    vr_mark latest;  /* covers its slots in a never_wait pool, whose stream frees take the lock */
     vr_bin bins[VR_CLASSES];
     vr_cached rings[VR_CLASSES][VR_MOST_SLOTS];
 } vr_shelf;

@@ -238,20 +238,36 @@ static void verify_passes_on_many_streams(void **state)
 {
     (void)state;
     static const char *const modes[] = {"--jitter=0", "--jitter=5%", "--plain", "--slack=1G"};
-    uint64_t held[COUNT_OF(modes)], live[COUNT_OF(modes)];
+    uint64_t live[COUNT_OF(modes)];
     for (size_t i = 0; i < COUNT_OF(modes); i++) {
         run r = {0};
         const json_t *report =
             RUN_JSON(&r, 0, "replay", many_streams(), "--verify", "--passes=2", modes[i]);
         assert_true(json_is_true(json_object_get(report, "verified")));
         assert_int_equal(count_at(report, "streams"), 3);
-        held[i] = count_at(report, "peak_held_bytes");
         live[i] = count_at(report, "peak_live_bytes");
     }
     assert_int_not_equal(live[1], live[0]);
     assert_in_range(live[1], live[0] * 95 / 100, live[0] * 105 / 100);
-    assert_true(held[2] > held[0]);
-    assert_true(held[3] > held[0]);
+}
+
+/* On one stream, since where a call with no stream goes depends on how far the others have got. */
+static void plain_and_slack_grow_instead_of_making_a_view(void **state)
+{
+    (void)state;
+    run r = {0};
+    const char *trace = scratch_text("scattered.csv", SHORT_HEADER "allocate,1,16777216,0\n"
+                                                                   "allocate,2,16777216,0\n"
+                                                                   "allocate,3,16777216,0\n"
+                                                                   "allocate,4,16777216,0\n"
+                                                                   "free,1,16777216,0\n"
+                                                                   "free,3,16777216,0\n"
+                                                                   "allocate,5,33554432,0\n");
+    assert_int_equal(count_at(RUN_JSON(&r, 0, "replay", trace), "peak_held_bytes"), 64 * MIB);
+    assert_int_equal(count_at(RUN_JSON(&r, 0, "replay", trace, "--plain"), "peak_held_bytes"),
+                     96 * MIB);
+    assert_int_equal(count_at(RUN_JSON(&r, 0, "replay", trace, "--slack=1G"), "peak_held_bytes"),
+                     96 * MIB);
 }
 
 static void verify_refuses_more_than_the_ram(void **state)
@@ -321,6 +337,7 @@ int main(void)
         cmocka_unit_test(the_limit_option_overrides_the_variable),
         cmocka_unit_test(the_host_has_80_gib_unless_the_limit_is_larger),
         cmocka_unit_test(verify_passes_on_many_streams),
+        cmocka_unit_test(plain_and_slack_grow_instead_of_making_a_view),
         cmocka_unit_test(verify_refuses_more_than_the_ram),
         cmocka_unit_test(a_recorded_replay_is_the_same_trace),
         cmocka_unit_test(lost_output_is_a_failure),
