@@ -91,6 +91,9 @@ static void p9_a_graph_replays_between_eager_allocations(void **state)
         }
     }
     REQUIRE(stats().graph_bytes >= 9 * MIB);
+    /* The eager blocks found room elsewhere, so take every hole: the input must be in none. */
+    for (size_t left = stats().held_bytes / MIB; left; left--)
+        REQUIRE(!overlaps(alloc_on(MIB, f.a), MIB, input, MIB));
 }
 
 static void p16_graphs_share_addresses_only_on_purpose(void **state)
