@@ -34,7 +34,9 @@ typedef enum vramp_status {
     VRAMP_ERROR_NOT_A_BLOCK = 8,   /* a foreign or interior pointer, or a block freed already */
     VRAMP_ERROR_CAPTURE = 9,       /* not possible during this graph capture */
     VRAMP_ERROR_FORKED = 10,       /* the handle belongs to the parent of this process */
-    VRAMP_ERROR_FILE = 11          /* a file could not be opened or written */
+    VRAMP_ERROR_FILE = 11,         /* a file could not be opened or written */
+    VRAMP_ERROR_CALLBACK = 12,     /* for a callback of yours to return, when its own work fails */
+    VRAMP_ERROR_CANCELLED = 13     /* a job was cancelled */
 } vramp_status;
 
 /* The library's version, such as "0.1.0". The text is static. */
@@ -52,6 +54,9 @@ const char *vramp_error_message(void);
 
 /* The driver's own code behind that failure (a CUresult; on `host`, an errno), or 0. */
 int vramp_error_driver_code(void);
+
+/* For a callback: sets the calling thread's message, which is copied, and returns `status`. */
+vramp_status vramp_error_set(vramp_status status, const char *message);
 
 /* Reads a size as people type it: "512MiB", "1.5G", "2 gb", "80%", "1048576". Every unit is a
  * power of 1024. A percentage is of `whole`, and is refused if `whole` is 0. */

@@ -178,6 +178,7 @@ typedef struct vramp_peak_report {
     size_t live_bytes;
     size_t peak_live_bytes; /* the work's own peak is this less start_live_bytes */
     size_t peak_held_bytes;
+    size_t peak_wanted_bytes; /* what a refused request would have made live; 0 if none was */
 } vramp_peak_report;
 
 vramp_status vramp_peak_begin(vramp_pool *pool, vramp_peak **out);

@@ -4,6 +4,7 @@
 
 #include <vramp/base.h>
 #include <vramp/device.h>
+#include <vramp/job.h>
 #include <vramp/pool.h>
 
 #endif

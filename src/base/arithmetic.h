@@ -41,6 +41,25 @@ static inline size_t vr_add(size_t a, size_t b)
     return a > SIZE_MAX - b ? SIZE_MAX : a + b;
 }
 
+/* Stops at SIZE_MAX. */
+static inline size_t vr_multiply(size_t a, size_t b)
+{
+    size_t product;
+    return __builtin_mul_overflow(a, b, &product) ? SIZE_MAX : product;
+}
+
+/* Rounds up. */
+static inline size_t vr_divide_up(size_t a, size_t b)
+{
+    return a / b + (a % b != 0);
+}
+
+/* value * part / whole, to the nearest; `part` is at most `whole`. */
+static inline size_t vr_share(size_t value, size_t part, size_t whole)
+{
+    return (size_t)((__extension__(unsigned __int128) value * part + whole / 2) / whole);
+}
+
 /* Stops at 0. */
 static inline size_t vr_subtract(size_t a, size_t b)
 {

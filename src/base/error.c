@@ -41,6 +41,10 @@ const char *vramp_status_text(vramp_status status)
         return "used in a forked child";
     case VRAMP_ERROR_FILE:
         return "file error";
+    case VRAMP_ERROR_CALLBACK:
+        return "a callback failed";
+    case VRAMP_ERROR_CANCELLED:
+        return "cancelled";
     }
     return "unknown status";
 }
@@ -66,9 +70,32 @@ void vr_error_set(int driver_code, const char *format, ...)
     thread->driver_code = driver_code;
 }
 
+vramp_status vramp_error_set(vramp_status status, const char *message)
+{
+    return vr_fail(status, "%s", message ? message : vramp_status_text(status));
+}
+
 void vr_error_prefix(const char *what)
 {
     vr_error_set(vramp_error_driver_code(), "%s: %s", what, vramp_error_message());
+}
+
+void vr_failure_keep(vr_failure *failure, vramp_status status)
+{
+    if (failure->status != VRAMP_OK || status == VRAMP_OK)
+        return;
+    const char *message = vramp_error_message();
+    failure->status = status;
+    failure->driver_code = vramp_error_driver_code();
+    snprintf(failure->message, sizeof failure->message, "%s",
+             message[0] ? message : vramp_status_text(status));
+}
+
+vramp_status vr_failure_raise(const vr_failure *failure)
+{
+    if (failure->status != VRAMP_OK)
+        vr_error_set(failure->driver_code, "%s", failure->message);
+    return failure->status;
 }
 
 const char *vramp_error_message(void)

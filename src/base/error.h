@@ -4,6 +4,8 @@
 
 #include <vramp/base.h>
 
+#define VR_MESSAGE_SIZE 640
+
 void vr_error_set(int driver_code, const char *format, ...)
     __attribute__((cold, format(printf, 2, 3)));
 
@@ -17,6 +19,19 @@ void vr_error_set(int driver_code, const char *format, ...)
 
 /* Puts "what: " before the present message, keeping the driver's code. */
 void vr_error_prefix(const char *what);
+
+/* A failure that must outlast later calls, or reach another thread. Zeroed is none. */
+typedef struct vr_failure {
+    vramp_status status;
+    int driver_code;
+    char message[VR_MESSAGE_SIZE];
+} vr_failure;
+
+/* Keeps `status` with the calling thread's message, unless a failure is kept already. */
+void vr_failure_keep(vr_failure *failure, vramp_status status);
+
+/* Returns the status, and makes the message the calling thread's. */
+vramp_status vr_failure_raise(const vr_failure *failure);
 
 #define VR_SIZE(bytes) (vramp_size_format(bytes).text)
 

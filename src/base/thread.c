@@ -1,9 +1,10 @@
 #include "base/thread.h"
 
+#include "base/arithmetic.h"
 #include "base/memory.h"
 
 #include <linux/membarrier.h>
-#include <pthread.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -64,6 +65,22 @@ void vr_thread_release(vr_thread *thread)
 {
     if (atomic_fetch_sub(&thread->references, 1) == 1)
         vr_free(thread);
+}
+
+vramp_status vr_thread_start(pthread_t *thread, void *(*function)(void *), void *context)
+{
+    /* Faults cannot be sent elsewhere. */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < VR_COUNT(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int code = pthread_create(thread, NULL, function, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return code ? vr_fail_driver(VRAMP_ERROR_HOST_MEMORY, code, "cannot start a thread: %s",
+                                 strerror(code))
+                : VRAMP_OK;
 }
 
 uint64_t vr_serial(void)

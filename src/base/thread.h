@@ -2,6 +2,9 @@
 #ifndef VR_THREAD_H
 #define VR_THREAD_H
 
+#include "base/error.h"
+
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,7 +19,7 @@ typedef struct vr_thread {
     uint64_t serial;         /* never reused */
     void *pressure_listener; /* the one that this thread is inside, if any */
     int driver_code;
-    char message[640];
+    char message[VR_MESSAGE_SIZE];
     char tag[VR_TAG_SIZE];
 } vr_thread;
 
@@ -41,6 +44,9 @@ extern VR_LOCAL vr_locals vr_local;
 vr_thread *vr_thread_self(void);
 void vr_thread_retain(vr_thread *thread);
 void vr_thread_release(vr_thread *thread);
+
+/* Starts a thread of the library's own, which takes none of the program's signals. */
+vramp_status vr_thread_start(pthread_t *thread, void *(*function)(void *), void *context);
 
 /* A number that this process has not had before; never 0. */
 uint64_t vr_serial(void);

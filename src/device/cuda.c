@@ -12,8 +12,9 @@ typedef struct cuda {
     int device;
     void *context;
     vr_cu_chunk_properties chunk;
+    int max_pitch;
     pthread_mutex_t module_lock;
-    void *module, *compare;
+    void *modules[VR_CUDA_KERNELS], *kernels[VR_CUDA_KERNELS];
 } cuda;
 
 /* What one call changes of the calling thread's state. */
@@ -61,8 +62,9 @@ static int leave(visit *v, int result)
 static void close_device(void *context)
 {
     cuda *self = context;
-    if (self->module)
-        RESULT(self, cuModuleUnload, self->module);
+    for (size_t i = 0; i < VR_CUDA_KERNELS; i++)
+        if (self->modules[i])
+            RESULT(self, cuModuleUnload, self->modules[i]);
     vr_cu.cuDevicePrimaryCtxRelease(self->device);
     pthread_mutex_destroy(&self->module_lock);
     vr_free(self);
@@ -76,6 +78,18 @@ static vramp_status memory_info(void *self, size_t *free_bytes, size_t *total_by
 static vramp_status synchronize(void *self)
 {
     return CALL(self, cuCtxSynchronize, );
+}
+
+static vramp_status context_push(void *self)
+{
+    return CALL_WITHOUT_CONTEXT(cuCtxPushCurrent, ((cuda *)self)->context);
+}
+
+static void context_pop(void *self)
+{
+    void *ours;
+    (void)self;
+    vr_cu.cuCtxPopCurrent(&ours);
 }
 
 static vramp_status address_reserve(void *self, size_t bytes, uintptr_t *address)
@@ -151,6 +165,24 @@ static vramp_status pin(void *self, void *memory, size_t bytes)
 static vramp_status unpin(void *self, void *memory)
 {
     return CALL(self, cuMemHostUnregister, memory);
+}
+
+/* For memory that the driver does not know, this call succeeds and gives zeros. */
+static vramp_status memory_kind(void *self, const void *memory, size_t bytes, vr_memory_kind *kind)
+{
+    unsigned type = 0, managed = 0;
+    uintptr_t address = (uintptr_t)memory, start = 0;
+    size_t size = 0;
+    int names[] = {VR_CU_POINTER_MEMORY_TYPE, VR_CU_POINTER_IS_MANAGED, VR_CU_POINTER_RANGE_START,
+                   VR_CU_POINTER_RANGE_SIZE};
+    void *values[] = {&type, &managed, &start, &size};
+    VR_TRY(CALL(self, cuPointerGetAttributes, VR_COUNT(names), names, values, address));
+    *kind = VR_MEMORY_ORDINARY;
+    if (!managed && type == VR_CU_MEMORY_DEVICE)
+        *kind = VR_MEMORY_DEVICE;
+    if (!managed && type == VR_CU_MEMORY_HOST && vr_add(address - start, bytes) <= size)
+        *kind = VR_MEMORY_PINNED;
+    return VRAMP_OK;
 }
 
 static vramp_status stream_create(void *self, void **stream)
@@ -233,6 +265,19 @@ static vramp_status event_synchronize(void *self, void *event)
     return CALL(self, cuEventSynchronize, event);
 }
 
+static vramp_status timer_create_event(void *self, void **event)
+{
+    return CALL(self, cuEventCreate, event, 0);
+}
+
+static vramp_status timer_read(void *self, void *start, void *end, double *seconds)
+{
+    float milliseconds = 0;
+    VR_TRY(CALL(self, cuEventElapsedTime, &milliseconds, start, end));
+    *seconds = milliseconds * 1e-3;
+    return VRAMP_OK;
+}
+
 static vramp_status copy(void *self, void *stream, void *to, const void *from, size_t bytes)
 {
     return CALL(self, cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, bytes, stream);
@@ -246,6 +291,13 @@ static vr_cu_copy_side side(const void *address, size_t pitch)
 
 static vramp_status copy_2d(void *self, void *stream, const vr_copy_2d *c)
 {
+    /* Rows as far apart as the driver refuses, some 2 GiB, are few. */
+    if (c->rows == 1 || vr_max(c->to_pitch, c->from_pitch) > (size_t)((cuda *)self)->max_pitch) {
+        for (size_t row = 0; row < c->rows; row++)
+            VR_TRY(copy(self, stream, (char *)c->to + row * c->to_pitch,
+                        (const char *)c->from + row * c->from_pitch, c->width));
+        return VRAMP_OK;
+    }
     vr_cu_copy_2d plan = {side(c->from, c->from_pitch), side(c->to, c->to_pitch), c->width,
                           c->rows};
     return CALL(self, cuMemcpy2DAsync, &plan, stream);
@@ -260,37 +312,53 @@ static vramp_status fill(void *self, void *stream, void *to, uint32_t pattern, s
     return VRAMP_OK;
 }
 
-static vramp_status load_compare(cuda *self)
+static vramp_status load(cuda *self, vr_cuda_kernel kernel)
 {
-    if (!self->module)
-        VR_TRY(CALL(self, cuModuleLoadData, &self->module, vr_cuda_compare_ptx));
-    if (!self->compare)
-        VR_TRY(CALL(self, cuModuleGetFunction, &self->compare, self->module, "compare"));
+    if (!self->modules[kernel])
+        VR_TRY(CALL(self, cuModuleLoadData, &self->modules[kernel], vr_cuda_ptx[kernel]));
+    if (!self->kernels[kernel])
+        VR_TRY(
+            CALL(self, cuModuleGetFunction, &self->kernels[kernel], self->modules[kernel], "run"));
     return VRAMP_OK;
 }
 
-static vramp_status compare(void *context, void *stream, const void *data, uint32_t pattern,
-                            size_t bytes, uint32_t *differs)
+static vramp_status launch(cuda *self, void *stream, vr_cuda_kernel kernel, size_t threads,
+                           void **arguments)
 {
-    enum {
-        THREADS = 256,
-        MOST_BLOCKS = 4096
-    };
-    cuda *self = context;
     pthread_mutex_lock(&self->module_lock);
-    vramp_status status = load_compare(self);
+    vramp_status status = load(self, kernel);
     pthread_mutex_unlock(&self->module_lock);
     VR_TRY(status);
-    unsigned blocks = (unsigned)vr_min(bytes / 4 / THREADS + 1, MOST_BLOCKS);
+    unsigned blocks = (unsigned)vr_min(threads / VR_CUDA_THREADS + 1, 4096);
+    return CALL(self, cuLaunchKernel, self->kernels[kernel], blocks, 1, 1, VR_CUDA_THREADS, 1, 1, 0,
+                stream, arguments, NULL);
+}
+
+static vramp_status compare(void *self, void *stream, const void *data, uint32_t pattern,
+                            size_t bytes, uint32_t *differs)
+{
     void *arguments[] = {&data, &bytes, &pattern, &differs};
-    return CALL(self, cuLaunchKernel, self->compare, blocks, 1, 1, THREADS, 1, 1, 0, stream,
-                arguments, NULL);
+    return launch(self, stream, VR_CUDA_COMPARE, bytes / 4, arguments);
+}
+
+static vramp_status tally(void *self, void *stream, const vr_terms *terms)
+{
+    /* Each thread clears and merges a tally of its own, so it needs many terms. */
+    size_t threads = vr_min(terms->count / 64, 128 * VR_KIB);
+    return launch(self, stream, VR_CUDA_TALLY, threads, (void *[]){(void *)terms});
+}
+
+static vramp_status restore(void *self, void *stream, const vr_restore *what)
+{
+    return launch(self, stream, VR_CUDA_RESTORE, what->count, (void *[]){(void *)what});
 }
 
 static const vr_driver_ops ops = {
     .close = close_device,
     .memory_info = memory_info,
     .synchronize = synchronize,
+    .context_push = context_push,
+    .context_pop = context_pop,
     .address_reserve = address_reserve,
     .address_release = address_release,
     .chunk_create = chunk_create,
@@ -304,6 +372,7 @@ static const vr_driver_ops ops = {
     .pinned_free = pinned_free,
     .pin = pin,
     .unpin = unpin,
+    .memory_kind = memory_kind,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_capture = stream_capture,
@@ -317,10 +386,14 @@ static const vr_driver_ops ops = {
     .event_record = event_record,
     .event_query = event_query,
     .event_synchronize = event_synchronize,
+    .timer_create = timer_create_event,
+    .timer_read = timer_read,
     .copy = copy,
     .copy_2d = copy_2d,
     .fill = fill,
     .compare = compare,
+    .tally = tally,
+    .restore = restore,
 };
 
 vramp_status vr_cuda_count(int *count)
@@ -339,6 +412,8 @@ static vramp_status describe(cuda *self, vramp_device_info *info)
                                 self->device));
     VR_TRY(CALL_WITHOUT_CONTEXT(cuDeviceGetAttribute, &rdma,
                                 VR_CU_ATTRIBUTE_RDMA_WITH_VIRTUAL_MEMORY, self->device));
+    VR_TRY(CALL_WITHOUT_CONTEXT(cuDeviceGetAttribute, &self->max_pitch, VR_CU_ATTRIBUTE_MAX_PITCH,
+                                self->device));
     /* Network cards can reach a chunk only if it was created for that. */
     self->chunk = (vr_cu_chunk_properties){.type = VR_CU_ALLOCATION_PINNED,
                                            .location = {VR_CU_LOCATION_DEVICE, self->device},

@@ -19,13 +19,20 @@ enum {
     VR_CU_CAPTURE_IMPLICIT = 906,
     VR_CU_LAST_CAPTURE_ERROR = 908,
 
+    VR_CU_ATTRIBUTE_MAX_PITCH = 11,
     VR_CU_ATTRIBUTE_VIRTUAL_MEMORY = 102,
     VR_CU_ATTRIBUTE_RDMA_WITH_VIRTUAL_MEMORY = 110,
     VR_CU_ALLOCATION_PINNED = 1,
     VR_CU_LOCATION_DEVICE = 1,
     VR_CU_ACCESS_READ_WRITE = 3,
     VR_CU_HOST_PORTABLE_AND_MAPPED = 3,
+    VR_CU_MEMORY_HOST = 1,
+    VR_CU_MEMORY_DEVICE = 2,
     VR_CU_MEMORY_UNIFIED = 4,
+    VR_CU_POINTER_MEMORY_TYPE = 2,
+    VR_CU_POINTER_IS_MANAGED = 8,
+    VR_CU_POINTER_RANGE_START = 11,
+    VR_CU_POINTER_RANGE_SIZE = 12,
     VR_CU_STREAM_NON_BLOCKING = 1,
     VR_CU_EVENT_NO_TIMING = 2,
     VR_CU_CAPTURE_MODE_RELAXED = 2,
@@ -94,6 +101,7 @@ typedef struct vr_cu_copy_2d {
     X(cuMemFreeHost, void *) \
     X(cuMemHostRegister, void *, size_t, unsigned) \
     X(cuMemHostUnregister, void *) \
+    X(cuPointerGetAttributes, unsigned, int *, void **, uintptr_t) \
     X(cuStreamCreate, void **, unsigned) \
     X(cuStreamDestroy, void *) \
     X(cuStreamGetCaptureInfo, void *, int *, uint64_t *, void **, const void **, size_t *) \
@@ -107,6 +115,7 @@ typedef struct vr_cu_copy_2d {
     X(cuEventRecord, void *, void *) \
     X(cuEventQuery, void *) \
     X(cuEventSynchronize, void *) \
+    X(cuEventElapsedTime, float *, void *, void *) \
     X(cuMemcpyAsync, uintptr_t, uintptr_t, size_t, void *) \
     X(cuMemcpy2DAsync, const vr_cu_copy_2d *, void *) \
     X(cuMemsetD8Async, uintptr_t, unsigned char, size_t, void *) \
@@ -134,7 +143,17 @@ vramp_status vr_cuda_load(void);
 /* The status for a driver's result. `call` names the function in the message. */
 vramp_status vr_cuda_status(int result, const char *call);
 
-/* PTX for the kernel `compare(data, bytes, pattern, differs)`. */
-extern const char vr_cuda_compare_ptx[];
+/* The library's kernels, each a module of PTX with one entry, `run`. They take blocks of this many
+ * threads, and any number of blocks. */
+#define VR_CUDA_THREADS 256
+
+typedef enum vr_cuda_kernel {
+    VR_CUDA_COMPARE, /* (data, bytes, pattern, differs) */
+    VR_CUDA_TALLY,   /* (vr_terms) */
+    VR_CUDA_RESTORE, /* (vr_restore) */
+    VR_CUDA_KERNELS
+} vr_cuda_kernel;
+
+extern const char *const vr_cuda_ptx[VR_CUDA_KERNELS];
 
 #endif

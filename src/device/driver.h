@@ -8,6 +8,7 @@
 #define VR_DRIVER_H
 
 #include "base/arithmetic.h"
+#include "device/tally.h"
 
 #include <vramp/device.h>
 
@@ -24,11 +25,37 @@ typedef struct vr_copy_2d {
     size_t to_pitch, from_pitch, width, rows;
 } vr_copy_2d;
 
+typedef enum vr_memory_kind {
+    VR_MEMORY_ORDINARY, /* or pinned, but not as one range */
+    VR_MEMORY_PINNED,
+    VR_MEMORY_DEVICE
+} vr_memory_kind;
+
+/* Adds floats or doubles, `stride` bytes apart, to a tally. If there are `kinds`, a byte for each
+ * term, only the terms of kind 2 count. All is in device memory. */
+typedef struct vr_terms {
+    vr_tally *tally;
+    const void *data;
+    const uint8_t *kinds;
+    size_t count, stride, element_bytes;
+} vr_terms;
+
+/* Copies the items of kind 0, in each of `planes` arrays of `count` items. */
+typedef struct vr_restore {
+    void *to;
+    const void *from;
+    const uint8_t *kinds;
+    size_t count, item_bytes, planes;
+} vr_restore;
+
 typedef struct vr_driver_ops {
     void (*close)(void *self);
     vramp_status (*memory_info)(void *self, size_t *free_bytes, size_t *total_bytes);
     /* Ruins any capture in progress. */
     vramp_status (*synchronize)(void *self);
+    /* Makes the device's context current for a user's code, and puts back what was before. */
+    vramp_status (*context_push)(void *self);
+    void (*context_pop)(void *self);
 
     /* None of these seven has been seen to wait for the device, though CUDA allows it. A chunk is
      * mapped whole, can be used once access is set, and counts against the device until it is both
@@ -49,6 +76,7 @@ typedef struct vr_driver_ops {
     /* Pins the caller's memory. One copy cannot span two such ranges. */
     vramp_status (*pin)(void *self, void *memory, size_t bytes);
     vramp_status (*unpin)(void *self, void *memory);
+    vramp_status (*memory_kind)(void *self, const void *memory, size_t bytes, vr_memory_kind *kind);
 
     vramp_status (*stream_create)(void *self, void **stream);
     /* Queued work goes on, and the handle may come back at once as a new stream. */
@@ -69,12 +97,17 @@ typedef struct vr_driver_ops {
     vramp_status (*event_record)(void *self, void *event, void *stream);
     vramp_status (*event_query)(void *self, void *event, bool *passed);
     vramp_status (*event_synchronize)(void *self, void *event);
+    /* A timer is an event that notes the time. Both have passed when they are read. */
+    vramp_status (*timer_create)(void *self, void **event);
+    vramp_status (*timer_read)(void *self, void *start, void *end, double *seconds);
 
     vramp_status (*copy)(void *self, void *stream, void *to, const void *from, size_t bytes);
     vramp_status (*copy_2d)(void *self, void *stream, const vr_copy_2d *copy);
     vramp_status (*fill)(void *self, void *stream, void *to, uint32_t pattern, size_t bytes);
     vramp_status (*compare)(void *self, void *stream, const void *data, uint32_t pattern,
                             size_t bytes, uint32_t *differs);
+    vramp_status (*tally)(void *self, void *stream, const vr_terms *terms);
+    vramp_status (*restore)(void *self, void *stream, const vr_restore *restore);
 } vr_driver_ops;
 
 typedef struct vr_driver {

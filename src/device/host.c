@@ -16,9 +16,23 @@ static void close_device(void *self)
     vr_free(host);
 }
 
+/* There are no contexts on this backend. */
+static vramp_status context_push(void *self)
+{
+    (void)self;
+    return VRAMP_OK;
+}
+
+static void context_pop(void *self)
+{
+    (void)self;
+}
+
 static void fill_table(void)
 {
     ops.close = close_device;
+    ops.context_push = context_push;
+    ops.context_pop = context_pop;
     vr_host_memory_ops(&ops);
     vr_host_stream_ops(&ops);
     vr_host_copy_ops(&ops);

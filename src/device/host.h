@@ -51,7 +51,11 @@ typedef struct vr_host {
 /* One piece of a stream's work: `run` is called with the task, on the stream's thread. */
 typedef struct vr_host_task {
     void (*run)(const struct vr_host_task *task);
-    vr_copy_2d copy;
+    union {
+        vr_copy_2d copy;
+        vr_terms terms;
+        vr_restore restore;
+    };
     uint32_t pattern;
     void (*function)(void *);
     void *context;

@@ -1,4 +1,4 @@
-/* The work that streams of the `host` backend do: copies, fills, comparisons and calls. */
+/* The work that streams of the `host` backend do: copies, calls and the library's kernels. */
 #include "device/host.h"
 
 #include <string.h>
@@ -38,6 +38,27 @@ static void run_compare(const vr_host_task *task)
             /* Several streams may share the flag. */
             __atomic_store_n((uint32_t *)task->copy.to, 1, __ATOMIC_RELAXED);
             return;
+        }
+}
+
+static void run_tally(const vr_host_task *task)
+{
+    const vr_terms *t = &task->terms;
+    for (size_t i = 0; i < t->count; i++) {
+        const void *term = (const char *)t->data + i * t->stride;
+        if (!t->kinds || t->kinds[i] == 2)
+            vr_tally_add(t->tally, t->element_bytes == sizeof(float) ? *(const float *)term
+                                                                     : *(const double *)term);
+    }
+}
+
+static void run_restore(const vr_host_task *task)
+{
+    const vr_restore *r = &task->restore;
+    for (size_t i = 0; i < r->count; i++)
+        for (size_t plane = 0; !r->kinds[i] && plane < r->planes; plane++) {
+            size_t at = (plane * r->count + i) * r->item_bytes;
+            memcpy((char *)r->to + at, (const char *)r->from + at, r->item_bytes);
         }
 }
 
@@ -87,6 +108,16 @@ static vramp_status compare(void *self, void *stream, const void *data, uint32_t
     return vr_host_enqueue(self, stream, &task);
 }
 
+static vramp_status tally(void *self, void *stream, const vr_terms *terms)
+{
+    return vr_host_enqueue(self, stream, &(vr_host_task){.run = run_tally, .terms = *terms});
+}
+
+static vramp_status restore(void *self, void *stream, const vr_restore *what)
+{
+    return vr_host_enqueue(self, stream, &(vr_host_task){.run = run_restore, .restore = *what});
+}
+
 static vramp_status stream_call(void *self, void *stream, void (*function)(void *), void *context)
 {
     vr_host_task task = {.run = run_call, .function = function, .context = context};
@@ -100,4 +131,6 @@ void vr_host_copy_ops(vr_driver_ops *ops)
     ops->copy_2d = copy_2d;
     ops->fill = fill;
     ops->compare = compare;
+    ops->tally = tally;
+    ops->restore = restore;
 }

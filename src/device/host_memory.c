@@ -351,6 +351,22 @@ vramp_status vr_host_classify(vr_host *host, const void *address, size_t bytes, 
     return LOCKED(host, classify(host, (uintptr_t)address, bytes, ordinary));
 }
 
+static vramp_status find_kind(const vr_host *host, uintptr_t address, size_t bytes,
+                              vr_memory_kind *kind)
+{
+    const vr_host_range *range = overlap(&host->mappings, address, 1);
+    if (range && (range->kind == VR_HOST_PINNED || range->kind == VR_HOST_REGISTERED))
+        *kind = range->end - address >= bytes ? VR_MEMORY_PINNED : VR_MEMORY_ORDINARY;
+    else
+        *kind = range ? VR_MEMORY_DEVICE : VR_MEMORY_ORDINARY;
+    return VRAMP_OK;
+}
+
+static vramp_status memory_kind(void *self, const void *memory, size_t bytes, vr_memory_kind *kind)
+{
+    return LOCKED(self, find_kind(self, (uintptr_t)memory, bytes, kind));
+}
+
 static void unmap_all(vr_host_ranges *ranges)
 {
     for (size_t i = 0; i < ranges->count; i++) {
@@ -389,4 +405,5 @@ void vr_host_memory_ops(vr_driver_ops *ops)
     ops->pinned_free = pinned_free;
     ops->pin = pin;
     ops->unpin = unpin;
+    ops->memory_kind = memory_kind;
 }

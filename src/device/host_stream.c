@@ -1,11 +1,9 @@
 /* Streams and events of the `host` backend. A stream is a queue with a worker thread, started by
  * its first task; an event is a place in a queue. Queues are reused but never freed before the
  * device is, and their counts only rise, so an event can outlive its stream. */
+#include "base/clock.h"
 #include "base/thread.h"
 #include "device/host.h"
-
-#include <signal.h>
-#include <string.h>
 
 /* Handles below this are CUDA's special ones. */
 #define FIRST_HANDLE 3
@@ -15,6 +13,13 @@ typedef struct place {
     vr_host_queue *queue;
     uint64_t count;
 } place;
+
+/* Operations that need only the place take the event's address for it. */
+typedef struct host_event {
+    place place;
+    bool timer;
+    double seconds;
+} host_event;
 
 typedef struct entry {
     struct entry *next;
@@ -75,28 +80,11 @@ static void *work(void *context)
     return NULL;
 }
 
-static vramp_status start_worker(vr_host_queue *queue)
-{
-    /* The program's signals belong on its own threads; faults cannot be sent elsewhere. */
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
-    for (size_t i = 0; i < VR_COUNT(faults); i++)
-        sigdelset(&blocked, faults[i]);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int code = pthread_create(&queue->worker, NULL, work, queue);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (code)
-        return vr_fail_driver(VRAMP_ERROR_HOST_MEMORY, code,
-                              "host device: no thread for a stream: %s", strerror(code));
-    queue->started = true;
-    return VRAMP_OK;
-}
-
 static vramp_status push(vr_host_queue *queue, place after, const vr_host_task *task)
 {
     if (!queue->started)
-        VR_TRY(start_worker(queue));
+        VR_TRY(vr_thread_start(&queue->worker, work, queue));
+    queue->started = true;
     entry *e = vr_alloc(sizeof *e);
     if (!e)
         return vr_fail_memory();
@@ -277,23 +265,57 @@ static vramp_status stream_wait(void *self, void *stream, void *event)
 static vramp_status event_create(void *self, void **event)
 {
     (void)self;
-    *event = vr_alloc(sizeof(place));
+    *event = vr_alloc(sizeof(host_event));
     return *event ? VRAMP_OK : vr_fail_memory();
+}
+
+static vramp_status timer_create_event(void *self, void **event)
+{
+    VR_TRY(event_create(self, event));
+    ((host_event *)*event)->timer = true;
+    return VRAMP_OK;
+}
+
+static vramp_status timer_read(void *self, void *start, void *end, double *seconds)
+{
+    const host_event *a = start, *b = end;
+    pthread_mutex_lock(&((vr_host *)self)->stream_lock);
+    if (!a->timer || !b->timer || !a->place.queue || !b->place.queue || !reached(a->place) ||
+        !reached(b->place))
+        return unlock(self, vr_host_refuse("these are not two timers that have passed"));
+    *seconds = b->seconds - a->seconds;
+    return unlock(self, VRAMP_OK);
+}
+
+static void stamp(const vr_host_task *task)
+{
+    ((host_event *)task->context)->seconds = vr_seconds();
 }
 
 static vramp_status event_destroy(void *self, void *event)
 {
-    (void)self;
+    const host_event *e = event;
+    pthread_mutex_lock(&((vr_host *)self)->stream_lock);
+    /* Its stream may have yet to write the time. */
+    if (e->timer)
+        await(self, e->place);
     vr_free(event);
-    return VRAMP_OK;
+    return unlock(self, VRAMP_OK);
 }
 
 static vramp_status event_record(void *self, void *event, void *stream)
 {
     vr_host_queue *queue;
     VR_TRY(lock_queue(self, stream, &queue));
-    *(place *)event = end_of(queue);
-    return unlock(self, VRAMP_OK);
+    host_event *e = event;
+    vramp_status status = VRAMP_OK;
+    if (e->timer && reached(end_of(queue)))
+        e->seconds = vr_seconds();
+    else if (e->timer)
+        status = push(queue, (place){0}, &(vr_host_task){.run = stamp, .context = e});
+    if (status == VRAMP_OK)
+        e->place = end_of(queue);
+    return unlock(self, status);
 }
 
 static vramp_status event_query(void *self, void *event, bool *passed)
@@ -344,6 +366,8 @@ void vr_host_stream_ops(vr_driver_ops *ops)
     ops->stream_synchronize = vr_host_stream_synchronize;
     ops->stream_wait = stream_wait;
     ops->event_create = event_create;
+    ops->timer_create = timer_create_event;
+    ops->timer_read = timer_read;
     ops->event_destroy = event_destroy;
     ops->event_record = event_record;
     ops->event_query = event_query;

@@ -52,6 +52,9 @@ __attribute__((cold)) static vramp_status report_failure(vramp_pool *pool, const
     vramp_pool_stats stats;
     size_t device_free = 0;
     pool->failures++;
+    for (vramp_peak *peak = pool->peaks; peak; peak = peak->next)
+        peak->report.peak_wanted_bytes =
+            vr_max(peak->report.peak_wanted_bytes, vr_add(vr_live(pool), bytes));
     vr_stats(pool, &stats, &device_free);
     if (pool->trace)
         vr_trace_failure(pool, bytes, vr_call_trace_name(call), &stats, device_free);

@@ -1,4 +1,6 @@
 /* Looking inside a pool: statistics, peak scopes, and its live blocks. */
+#include "pool/inspect.h"
+
 #include "base/sized.h"
 #include "pool/cache.h"
 
@@ -65,6 +67,27 @@ vramp_status vramp_pool_reset_peaks(vramp_pool *pool)
     pool->peak_held = pool->held;
     vr_unlock(pool);
     return VRAMP_OK;
+}
+
+vramp_device *vr_pool_device(const vramp_pool *pool)
+{
+    return pool->device;
+}
+
+bool vr_pool_is_pinned(const vramp_pool *pool)
+{
+    return pool->pinned;
+}
+
+vramp_status vr_pool_surroundings(vramp_pool *pool, size_t *free_bytes, size_t *others_bytes)
+{
+    size_t total = 0;
+    *free_bytes = 0;
+    pthread_mutex_lock(&pool->supply_lock);
+    vramp_status status = VR_DRIVER(&pool->device->driver, memory_info, free_bytes, &total);
+    *others_bytes = vr_subtract(total, *free_bytes + pool->held);
+    vr_unlock_supply(pool);
+    return status;
 }
 
 /* ---- Peak scopes ---- */

@@ -18,7 +18,7 @@ typedef struct scene {
 
 static bool works(scene *s, vramp_status status)
 {
-    REQUIRE(status <= VRAMP_ERROR_FILE && (status == VRAMP_OK || vramp_error_message()[0]));
+    REQUIRE(status <= VRAMP_ERROR_CANCELLED && (status == VRAMP_OK || vramp_error_message()[0]));
     /* A fault for good fails every call, and checking after each would take minutes. */
     if (status != VRAMP_OK && s->failures++ < 4)
         OK(vramp_pool_check(f.pool));

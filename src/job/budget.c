@@ -1,0 +1,106 @@
+/* How much memory a station has, and how large a segment that allows. */
+#include "job/state.h"
+
+/* A pool holds whole chunks: the last of each arena is partly empty. */
+#define ROUNDING (2 * VR_CHUNK_UNIT)
+
+/* Overlap is given up if its smaller segments would make this much more work of halos. */
+#define MOST_EXTRA_WORK 1.5
+
+vramp_status vr_station_look(vr_station *station)
+{
+    const vramp_job_options *options = &station->job->options;
+    vramp_pool_stats stats = {.struct_size = sizeof stats};
+    VR_TRY(vramp_pool_query(station->pool, &stats));
+    if (!station->begun)
+        station->stranded = vr_subtract(stats.stranded_bytes, stats.quarantined_bytes + ROUNDING);
+    size_t others = vr_subtract(stats.live_bytes, station->own_bytes) + station->stranded;
+    size_t room = vr_subtract(stats.limit_bytes, others);
+    size_t limit = vr_subtract(options->limit_bytes, station->report.kept_bytes);
+    station->budget = (size_t)((double)vr_min(room, limit) * options->safety);
+    station->usable = vr_min(station->budget, room - vr_min(room / 4, ROUNDING + room / 128));
+    return VRAMP_OK;
+}
+
+size_t vr_station_cost(const vr_station *station, size_t items)
+{
+    return vr_add(vr_model_predict(&station->cost.model, items),
+                  vr_model_predict(&station->outside.model, items));
+}
+
+size_t vr_station_need(const vr_station *station, size_t items, size_t depth)
+{
+    const vr_fields *fields = &station->job->fields;
+    return vr_add(vr_add(fields->whole_bytes, vr_multiply(vr_fields_bytes(fields, items), depth)),
+                  vr_station_cost(station, items));
+}
+
+size_t vr_station_capacity(const vr_station *station, size_t bytes, size_t depth)
+{
+    const vramp_job *job = station->job;
+    size_t bound = vr_min(vr_fields_most_items(&job->fields), station->ceiling);
+    size_t low = 0, high = vr_min(bound, job->whole.size);
+    if (!vr_job_managed(job) || vr_station_need(station, high, depth) <= bytes)
+        return bound;
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+        *(vr_station_need(station, middle, depth) <= bytes ? &low : &high) = middle;
+    }
+    return low;
+}
+
+bool vr_station_tolerates(const vr_station *station, size_t cap, size_t larger_cap)
+{
+    const vr_domain *domain = &station->job->domain;
+    double yield = vr_partition_yield(domain, vr_min(cap, domain->max_items));
+    return cap && yield * MOST_EXTRA_WORK >=
+                      vr_partition_yield(domain, vr_min(larger_cap, domain->max_items));
+}
+
+void vr_station_choose(vr_station *station, bool alone)
+{
+    size_t one = vr_station_capacity(station, alone ? station->budget : station->usable, 1);
+    size_t two = vr_station_capacity(station, station->usable, 2);
+    station->depth = !alone && vr_station_tolerates(station, two, one) ? 2 : 1;
+    station->cap = station->depth == 2 ? two : one;
+    station->capped_for = station->budget;
+    station->stale = false;
+}
+
+/* Whether the device itself is what stands in the way, and not a limit. */
+static bool device_is_full(const vr_station *station, size_t bytes)
+{
+    vramp_device_info info = {.struct_size = sizeof info};
+    vramp_pool_stats stats = {.struct_size = sizeof stats};
+    return vramp_device_query(station->device, &info) == VRAMP_OK &&
+           vramp_pool_query(station->pool, &stats) == VRAMP_OK &&
+           bytes <= station->job->options.limit_bytes && bytes > stats.limit_bytes &&
+           stats.limit_bytes + vr_device_headroom(station->device) + VR_CHUNK_UNIT >
+               stats.held_bytes + info.free_bytes;
+}
+
+vramp_status vr_station_refuse(const vr_station *station, size_t items, size_t bytes,
+                               const vr_failure *cause)
+{
+    vramp_status status = cause                            ? cause->status
+                          : device_is_full(station, bytes) ? VRAMP_ERROR_DEVICE_MEMORY
+                                                           : VRAMP_ERROR_OVER_LIMIT;
+    return vr_fail_driver(status, cause ? cause->driver_code : 0,
+                          "the job does not fit on %s: its smallest segment, of %zu item%s, needs "
+                          "at least %s (%zu bytes), and the budget is %s%s%s",
+                          station->device->driver.info.name, items, items == 1 ? "" : "s",
+                          VR_SIZE(bytes), bytes, VR_SIZE(station->budget), cause ? "; " : "",
+                          cause ? cause->message : "");
+}
+
+vramp_status vr_station_retire(vr_station *station, vramp_status status)
+{
+    vramp_job *job = station->job;
+    vr_job_lock(job);
+    station->retired = true;
+    VR_EACH_STATION (job, other)
+        if (!other->retired)
+            status = VRAMP_OK;
+    vr_job_unlock(job);
+    return status;
+}

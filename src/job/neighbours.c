@@ -1,0 +1,109 @@
+#include "job/neighbours.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+vramp_status vr_neighbours_init(vr_neighbours *neighbours, const vr_fields *fields,
+                                const vr_grid *grid, const vr_parts *parts)
+{
+    *neighbours = (vr_neighbours){.fields = fields};
+    if (!grid->mask || !fields->step_count)
+        return VRAMP_OK;
+    size_t lines = 0;
+    for (size_t part = 0; part < parts->count; part++) {
+        const vr_box *box = &parts->boxes[part];
+        neighbours->first_line[part] = lines;
+        lines += vr_box_volume(box) / vr_box_extent(box, VR_LAST_AXIS);
+    }
+    uint32_t *starts = neighbours->line_starts = vr_alloc((lines + 1) * sizeof *starts);
+    if (!starts)
+        return vr_fail_memory();
+    for (const vr_box *box = parts->boxes; box < parts->boxes + parts->count; box++) {
+        vr_row row = vr_row_first(grid, box, VR_LAST_AXIS);
+        do {
+            starts[1] = starts[0] + (uint32_t)vr_grid_count_range(grid, row.position,
+                                                                  row.position + row.length);
+            starts++;
+        } while (vr_row_next(grid, box, &row));
+    }
+    return VRAMP_OK;
+}
+
+void vr_neighbours_destroy(vr_neighbours *neighbours)
+{
+    vr_free(neighbours->line_starts);
+}
+
+/* Consecutive positions along the last axis, which may lie outside the domain. */
+typedef struct line {
+    ptrdiff_t at[VR_AXES];
+    size_t length;
+} line;
+
+/* Fills in the entries of those items, from `position` on, whose neighbours are in one part. */
+static void match_part(const vr_neighbours *neighbours, const vr_route *route, size_t part,
+                       size_t position, const line *target, int32_t *entries)
+{
+    const vr_grid *grid = route->grid;
+    const vr_box *box = &route->parts->boxes[part];
+    size_t at[VR_AXES], number = 0;
+    for (unsigned axis = 0; axis < VR_LAST_AXIS; axis++) {
+        at[axis] = (size_t)target->at[axis];
+        if (at[axis] < box->low[axis] || at[axis] >= box->high[axis])
+            return;
+        number = number * vr_box_extent(box, axis) + (at[axis] - box->low[axis]);
+    }
+    ptrdiff_t x = target->at[VR_LAST_AXIS], low = (ptrdiff_t)box->low[VR_LAST_AXIS];
+    ptrdiff_t reach = (ptrdiff_t)box->high[VR_LAST_AXIS] - x;
+    size_t skipped = x < low ? (size_t)(low - x) : 0;
+    size_t end = reach > 0 ? vr_min((size_t)reach, target->length) : 0;
+    if (skipped >= end)
+        return;
+    at[VR_LAST_AXIS] = box->low[VR_LAST_AXIS];
+    size_t start = vr_grid_position(grid, at), theirs = start + (x > low ? (size_t)(x - low) : 0);
+    size_t index =
+        vr_grid_count_range(grid, start, theirs) +
+        (grid->mask ? neighbours->line_starts[neighbours->first_line[part] + number]
+                    : route->parts->starts[part] + number * vr_box_extent(box, VR_LAST_AXIS));
+    entries += vr_grid_count_range(grid, position, position + skipped);
+    for (size_t ours = position + skipped; ours < position + end; ours++, theirs++) {
+        bool present = !grid->mask || grid->mask[theirs];
+        if (!grid->mask || grid->mask[ours])
+            *entries++ = present ? (int32_t)index : -1;
+        index += present;
+    }
+}
+
+static void match_line(const vr_neighbours *neighbours, const vr_route *route, size_t position,
+                       size_t length, size_t places, int32_t *table)
+{
+    const vr_fields *fields = neighbours->fields;
+    size_t at[VR_AXES];
+    vr_grid_coordinates(route->grid, position, at);
+    for (size_t n = 0; n < fields->step_count; n++) {
+        if (fields->steps[n].absent)
+            continue;
+        line target = {.length = length};
+        for (unsigned axis = 0; axis < VR_AXES; axis++)
+            target.at[axis] = (ptrdiff_t)at[axis] + fields->steps[n].along[axis];
+        for (size_t part = 0; part < route->parts->count; part++)
+            match_part(neighbours, route, part, position, &target, table + n * places);
+    }
+}
+
+void vr_neighbours_make(const vr_neighbours *neighbours, vr_walk stretch, size_t places,
+                        int32_t *table)
+{
+    const vr_grid *grid = stretch.route->grid;
+    size_t width = grid->shape[VR_LAST_AXIS];
+    memset(table, 0xFF, places * neighbours->fields->step_count * sizeof *table);
+    for (vr_span span; vr_walk_next(&stretch, &span);)
+        for (size_t at = span.first; vr_grid_next_run(grid, &at, span.end) != 0;) {
+            size_t length = vr_min(span.end - at, width - at % width);
+            match_line(neighbours, stretch.route, at, length, places, table);
+            table += vr_grid_count_range(grid, at, at + length);
+            at += length;
+        }
+}

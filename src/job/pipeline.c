@@ -1,0 +1,355 @@
+/* A station's part of a round. While its thread calls back for one segment, a loader prepares the
+ * next and a storer brings back the last.
+ *
+ * Whatever does not go to plan is handled with nothing in flight: the pipeline drains, frames are
+ * chosen anew, and it starts again from the tasks that are left. */
+#include "job/state.h"
+
+#include <stdio.h>
+
+typedef enum shortage {
+    NO_SHORTAGE,
+    OF_FRAMES,
+    IN_CALLBACK
+} shortage;
+
+typedef struct pipeline {
+    vr_station *station;
+    bool frugal; /* one task alone, in a frame of its own size: it has run out of memory before */
+    size_t depth;
+    size_t taken, computed, landed, streamed;
+    shortage shortage;
+    vr_usage usage; /* of the last callback */
+    size_t needed;  /* by what failed */
+} pipeline;
+
+static vr_flight *flight_of(const pipeline *p, size_t number)
+{
+    return &p->station->flights[number % VR_FLIGHTS];
+}
+
+static void load(void *context)
+{
+    vr_flight *flight = context;
+    vr_job_fail(flight->station->job, vr_flight_load(flight));
+}
+
+static void store(void *context)
+{
+    vr_flight *flight = context;
+    vr_job_fail(flight->station->job, vr_flight_store(flight));
+}
+
+/* With nothing to overlap, another thread would only add its latency. */
+static vramp_status start(const pipeline *p, vr_worker *worker, void (*stage)(void *),
+                          vr_flight *flight, vr_leg *leg)
+{
+    if (p->depth > 1)
+        return vr_worker_post(worker, stage, flight, &leg->ticket);
+    stage(flight);
+    return VRAMP_OK;
+}
+
+static vramp_status note_shortage(pipeline *p, vramp_status status, size_t needed)
+{
+    if (vr_short_on_device(status)) {
+        p->shortage = OF_FRAMES;
+        p->needed = needed;
+    }
+    return status;
+}
+
+/* Whether the task suits the frames, and the budget as it is now. */
+static bool suits(const pipeline *p, const vr_task *task)
+{
+    const vr_station *station = p->station;
+    size_t size = task->piece.size, more = vr_station_cost(station, size);
+    if (!task->stays && size > station->frame_items)
+        return false;
+    if (task->stays && !task->residence)
+        more = vr_add(more, vr_fields_bytes(&station->job->fields, size));
+    /* Frames that have just been chosen get their try, whatever the model says. */
+    return station->just_chosen || !vr_job_managed(station->job) ||
+           vr_add(station->own_bytes, more) <= station->budget;
+}
+
+/* With the lock. *found is false if there is no task, or the frames have to be chosen anew. */
+static vramp_status pop(pipeline *p, vr_task *task, bool *found)
+{
+    vr_station *station = p->station;
+    vr_task *next;
+    *found = false;
+    VR_TRY(vr_queue_peek(station, &next));
+    if (!next)
+        return VRAMP_OK;
+    if (!next->stays && next->piece.size > station->cap && !station->just_chosen) {
+        /* Memory may have come back since the cap was set. */
+        station->stale = station->budget / 5 > station->capped_for / 4;
+        if (!station->stale)
+            VR_TRY(vr_queue_split(station, station->cap, 1, &(bool){false}));
+        next = &station->todo.items[station->todo.count - 1];
+    }
+    station->stale = station->stale || !suits(p, next);
+    if (station->stale)
+        return VRAMP_OK;
+    *task = *next;
+    *found = station->begun = true;
+    station->todo.count--;
+    station->just_chosen = false;
+    return VRAMP_OK;
+}
+
+static vramp_status take(pipeline *p, bool *found)
+{
+    vr_station *station = p->station;
+    vramp_job *job = station->job;
+    vr_task task;
+    VR_TRY(vr_station_look(station));
+    vr_job_lock(job);
+    vramp_status status = pop(p, &task, found);
+    vr_job_unlock(job);
+    if (status != VRAMP_OK || !*found)
+        return status;
+    if (task.stays && !task.residence)
+        status = note_shortage(p, vr_resident_settle(station, &task), 0);
+    vr_flight *flight = flight_of(p, p->taken++);
+    flight->task = task;
+    flight->load.ticket = 0;
+    VR_TRY(status);
+    vr_flight_aim(flight, &task, &station->frames[task.stays ? 0 : p->streamed++ % p->depth]);
+    if (p->depth > 1 && p->taken > p->depth && !task.stays)
+        flight->vacated = flight_of(p, p->taken - 1 - p->depth)->compute.end;
+    return start(p, &station->loader, load, flight, &flight->load);
+}
+
+static void learn(vr_station *station, const vr_usage *usage, size_t items, bool finished)
+{
+    vramp_job_device_report *report = &station->report;
+    vr_job_lock(station->job);
+    report->kept_bytes += usage->kept;
+    report->outside_bytes =
+        vr_max(report->outside_bytes, usage->others_highest - usage->others_before);
+    if (finished)
+        vr_estimate_add(&station->cost, items, usage->peak);
+    if (finished && vr_usage_passing(usage))
+        vr_estimate_add(&station->outside, items, vr_usage_passing(usage));
+    vr_job_unlock(station->job);
+    if (finished && items > station->last_failure.size - station->last_failure.size / 4)
+        station->last_failure.size = 0;
+}
+
+static vramp_status blame(const vramp_segment *segment, vramp_status status)
+{
+    char where[128];
+    snprintf(where, sizeof where,
+             "the callback failed in round %zu, in the segment from position %zu", segment->round,
+             segment->first_position);
+    vr_error_prefix(where);
+    return status;
+}
+
+static vramp_status compute(pipeline *p)
+{
+    vr_station *station = p->station;
+    vr_flight *flight = flight_of(p, p->computed);
+    bool own_failure;
+    vr_worker_wait(&station->loader, flight->load.ticket);
+    VR_TRY(vr_job_check(station->job));
+    vramp_status status = vr_flight_compute(flight, &p->usage, &own_failure);
+    learn(station, &p->usage, flight->segment.items, status == VRAMP_OK);
+    if (own_failure && vramp_status_is_out_of_memory(status)) {
+        p->shortage = IN_CALLBACK;
+        p->needed = vr_add(station->own_bytes, vr_max(p->usage.peak, p->usage.wanted));
+    } else if (own_failure) {
+        return blame(&flight->segment, status);
+    }
+    VR_TRY(status);
+    VR_TRY(start(p, &station->storer, store, flight, &flight->store));
+    p->computed++;
+    return VRAMP_OK;
+}
+
+static void land(pipeline *p)
+{
+    vr_station *station = p->station;
+    vramp_job *job = station->job;
+    vr_flight *flight = flight_of(p, p->landed++);
+    vr_worker_wait(&station->storer, flight->store.ticket);
+    vr_flight_account(flight);
+    if (flight->task.residence)
+        flight->task.residence->age++;
+    vr_job_lock(job);
+    for (size_t i = 0; i < job->fields.tallies; i++)
+        vr_tally_merge(&job->tallies[i], &flight->tallies[i]);
+    station->done.items[station->done.count++] = flight->task;
+    job->done_items += flight->task.piece.core_items;
+    pthread_cond_broadcast(&job->changed);
+    vr_job_unlock(job);
+    if (station == job->stations)
+        vr_job_tell_progress(job);
+}
+
+/* Finishes what has been computed, and puts the other tasks back. */
+static void drain(pipeline *p)
+{
+    vr_station *station = p->station;
+    while (p->landed < p->computed)
+        land(p);
+    bool unfinished = p->taken > p->computed;
+    while (p->taken > p->computed) {
+        vr_flight *flight = flight_of(p, --p->taken);
+        vr_worker_wait(&station->loader, flight->load.ticket);
+        vr_flight_account(flight);
+        vr_job_lock(station->job);
+        station->todo.items[station->todo.count++] = flight->task;
+        vr_job_unlock(station->job);
+    }
+    if (unfinished || atomic_load(&station->job->stop))
+        vr_job_fail(station->job, vr_station_drain(station));
+}
+
+static vramp_status flow(pipeline *p)
+{
+    for (bool more = true;;) {
+        while (p->landed + p->depth <= p->computed)
+            land(p);
+        VR_TRY(vr_job_check(p->station->job));
+        while (more && p->taken < p->computed + p->depth) {
+            VR_TRY(take(p, &more));
+            more = more && !p->frugal;
+        }
+        if (p->computed == p->taken)
+            return VRAMP_OK;
+        VR_TRY(compute(p));
+    }
+}
+
+/* With a held queue. If the model says that nothing fits, the task is tried as it is. */
+static vramp_status choose_anew(vr_station *station, bool frugal)
+{
+    VR_TRY(vr_station_look(station));
+    vr_job_lock(station->job);
+    size_t size = station->todo.items[station->todo.count - 1].piece.size;
+    vr_station_choose(station, true);
+    bool fits = size <= station->cap;
+    vramp_status status = VRAMP_OK;
+    if (!frugal && (!fits || station->report.segments > 1)) {
+        vr_station_choose(station, false);
+        if (!(fits = size <= station->cap))
+            status = vr_queue_split(station, station->cap, 1, &fits);
+        if (!fits)
+            vr_station_choose(station, true);
+    }
+    if (status == VRAMP_OK && !fits && size > station->cap)
+        status = vr_queue_split(station, station->cap, 1, &fits);
+    vr_job_unlock(station->job);
+    station->just_chosen = true;
+    return status;
+}
+
+/* With a held queue that has a task. */
+static vramp_status prepare(pipeline *p)
+{
+    vr_station *station = p->station;
+    const vr_fields *fields = &station->job->fields;
+    if (station->stale) {
+        vr_station_free_frames(station);
+        VR_TRY(vr_residents_evict(station));
+        VR_TRY(choose_anew(station, p->frugal));
+    }
+    p->depth = station->depth;
+    VR_TRY(note_shortage(p, vr_station_load_whole(station), fields->whole_bytes));
+    size_t largest = station->frame_items ? 0 : vr_queue_largest(station, true);
+    if (!largest)
+        return VRAMP_OK;
+    VR_TRY(vr_shadows_check(station->job));
+    const vr_task *next = &station->todo.items[station->todo.count - 1];
+    size_t items =
+        vr_max(p->frugal ? 0 : vr_min(largest, station->cap), next->stays ? 1 : next->piece.size);
+    for (size_t i = 0; i < p->depth; i++)
+        VR_TRY(note_shortage(p, vr_frame_allocate(station, &station->frames[i], items),
+                             vr_station_need(station, items, 1)));
+    station->frame_items = items;
+    /* The pool's idle chunks are of no use to the callback's own allocator. */
+    return vr_model_predict(&station->outside.model, items) ? vramp_pool_trim(station->pool, 0)
+                                                            : VRAMP_OK;
+}
+
+/* A failure inside the last one may be a dense spot in the data, and says nothing of other tasks.
+ * One beside it, or in the job's own frames, shows that the cap is too high. */
+static bool is_general(const pipeline *p, const vr_piece *failed)
+{
+    const vr_piece *last = &p->station->last_failure;
+    return p->shortage == OF_FRAMES || (last->size && !vr_box_holds(&last->core, &failed->core));
+}
+
+/* With a held queue, whose next task has run out of memory. */
+static vramp_status recover(pipeline *p, const vr_failure *failure)
+{
+    vr_station *station = p->station;
+    vramp_job *job = station->job;
+    bool crowded = station->residents != 0;
+    vr_station_free_frames(station);
+    VR_TRY(vr_residents_evict(station));
+    VR_TRY(vramp_pool_trim(station->pool, 0));
+    station->setbacks += crowded;
+    station->stale = true;
+
+    vr_job_lock(job);
+    vr_piece failed = station->todo.items[station->todo.count - 1].piece;
+    size_t others = station->todo.count - 1;
+    bool split = false;
+    vramp_status status = crowded && p->shortage == OF_FRAMES
+                              ? VRAMP_OK
+                              : vr_queue_split(station, SIZE_MAX, 2, &split);
+    if (split && is_general(p, &failed))
+        station->ceiling =
+            vr_min(station->ceiling, vr_max(station->todo.items[others].piece.size,
+                                            station->todo.items[others + 1].piece.size));
+    station->last_failure = failed;
+    bool hopeless = status == VRAMP_OK && !split && p->frugal;
+    job->report.retries += !hopeless;
+    vr_job_unlock(job);
+    if (!hopeless)
+        return status;
+    vr_frame_free(station, &station->whole);
+    return vr_station_retire(station, vr_station_refuse(station, failed.size, p->needed, failure));
+}
+
+/* *more is false once there is no task for the station. */
+static vramp_status pass(vr_station *station, bool *frugal, bool *more)
+{
+    vramp_job *job = station->job;
+    pipeline p = {.station = station, .frugal = *frugal};
+    vr_failure failure = {0};
+    vr_task *next;
+    vr_job_lock(job);
+    vramp_status status = vr_queue_peek(station, &next);
+    station->held = *more = next != NULL;
+    vr_job_unlock(job);
+    if (!*more)
+        return status;
+    status = prepare(&p);
+    if (status == VRAMP_OK) {
+        vr_queue_hold(station, p.frugal);
+        status = flow(&p);
+    }
+    vr_failure_keep(&failure, status);
+    bool recoverable = p.shortage != NO_SHORTAGE && vr_job_managed(job);
+    if (!recoverable)
+        vr_job_fail(job, status);
+    vr_queue_hold(station, true);
+    drain(&p);
+    station->stale |= p.frugal;
+    *frugal = recoverable;
+    VR_TRY(vr_job_check(job));
+    return recoverable ? recover(&p, &failure) : VRAMP_OK;
+}
+
+void vr_station_work(vr_station *station)
+{
+    vramp_job *job = station->job;
+    for (bool frugal = false, more = true; more && !station->retired && !atomic_load(&job->stop);)
+        vr_job_fail(job, pass(station, &frugal, &more));
+    vr_queue_hold(station, false);
+}

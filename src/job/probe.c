@@ -1,0 +1,221 @@
+/* Probing: the real callback on samples of the real data, from the smallest up. */
+#include "base/clock.h"
+#include "job/state.h"
+
+#define LARGEST_SAMPLE 100000
+#define LARGEST_SHARE 100 /* a hundredth of the job */
+#define SMALLEST_SAMPLE 60
+#define LEAST_TOP 400 /* below it, three sizes from about 100 are too close together */
+#define LEAST_SAMPLES 3
+#define MOST_RUNGS 8
+
+/* The driver's own bookkeeping comes in such steps. */
+#define OUTSIDE_NOISE (2 * VR_CHUNK_UNIT)
+
+typedef struct ladder {
+    vr_piece rungs[MOST_RUNGS]; /* the largest first, each inside the one before */
+    size_t count;
+} ladder;
+
+typedef struct prober {
+    vr_station *station;
+    size_t samples, largest;
+    bool warm, trimmed;
+    size_t baseline; /* held outside the pool, once warm */
+    size_t needed;   /* by the last sample that failed */
+    vr_failure failure;
+} prober;
+
+static size_t core_size(const vr_domain *domain, const vr_piece *piece)
+{
+    return domain->packed ? piece->core_items : vr_box_volume(&piece->core);
+}
+
+/* The ratios are no powers of two, or a callback that rounds up to those would look linear. */
+static void build_ladder(const vramp_job *job, ladder *l)
+{
+    const vr_domain *domain = &job->domain;
+    size_t top = vr_min(domain->grid.items / LARGEST_SHARE, LARGEST_SAMPLE);
+    vr_piece piece = job->whole;
+    if (top < LEAST_TOP || !vr_partition_sample(domain, &piece, top))
+        return;
+    /* The halo counts too, unless it is most of a sample: that would leave no range of sizes. */
+    while (piece.size > top && piece.size < 2 * core_size(domain, &piece)) {
+        size_t before = piece.size;
+        vr_partition_sample(domain, &piece, core_size(domain, &piece) * top / piece.size);
+        if (piece.size == before)
+            break;
+    }
+    size_t size = core_size(domain, &piece), tenths = size >= 4000 ? 33 : 19;
+    for (; size && l->count < MOST_RUNGS && (size >= SMALLEST_SAMPLE || l->count < LEAST_SAMPLES);
+         size = size * 10 / tenths) {
+        vr_partition_sample(domain, &piece, size);
+        if (piece.size <= job->whole.size / 8 &&
+            (!l->count || piece.size < l->rungs[l->count - 1].size))
+            l->rungs[l->count++] = piece;
+    }
+}
+
+/* *lacking says that the failure is for want of device memory. */
+static vramp_status fly(vr_station *station, const vr_piece *piece, vr_usage *usage, bool *lacking)
+{
+    vr_flight *flight = &station->flights[0];
+    vramp_status status = vr_station_load_whole(station);
+    if (status == VRAMP_OK)
+        status = vr_frame_allocate(station, &station->frames[0], piece->size);
+    *lacking = vr_short_on_device(status);
+    VR_TRY(status);
+    vr_flight_aim(flight, &(vr_task){.piece = *piece}, &station->frames[0]);
+    flight->segment.probe = 1;
+    status = vr_flight_load(flight);
+    if (status == VRAMP_OK)
+        status = vr_flight_compute(flight, usage, lacking);
+    if (*lacking && !vramp_status_is_out_of_memory(status)) {
+        *lacking = false;
+        vr_error_prefix("the callback failed in a probe");
+    }
+    vr_failure failure = {0};
+    vr_failure_keep(&failure, status);
+    vr_job_fail(station->job, vr_station_drain(station));
+    vr_station_free_frames(station);
+    flight->load.traffic = (vr_traffic){0};
+    return vr_failure_raise(&failure);
+}
+
+/* A first call that keeps memory, such as a library's workspace, is no sample of the others. */
+static bool learn(prober *p, const vr_usage *usage, vramp_probe_report *probe)
+{
+    vr_station *station = p->station;
+    bool first_call = !p->warm && (usage->kept || usage->others_after > usage->others_before);
+    if (!p->warm)
+        p->baseline = usage->others_after;
+    p->warm = true;
+    /* A cache outside the pool grows with the samples, and gives nothing back. */
+    size_t grown = vr_subtract(usage->others_highest, p->baseline);
+    probe->outside_bytes = grown > OUTSIDE_NOISE ? grown : vr_usage_passing(usage);
+    if (first_call)
+        return false;
+    vr_estimate_add(&station->cost, probe->items, probe->peak_bytes);
+    vr_estimate_add(&station->outside, probe->items, probe->outside_bytes);
+    p->samples++;
+    p->largest = vr_max(p->largest, probe->items);
+    return true;
+}
+
+/* *fitted is false if memory was short, which is no failure. */
+static vramp_status try_sample(prober *p, const vr_piece *piece, bool *fitted)
+{
+    vr_station *station = p->station;
+    vramp_job *job = station->job;
+    for (;;) {
+        VR_TRY(vr_job_check(job));
+        VR_TRY(vr_station_look(station));
+        /* One sample cannot tell a fixed cost from one that grows. */
+        size_t buffers =
+            vr_add(job->fields.whole_bytes, vr_fields_bytes(&job->fields, piece->size));
+        p->needed = p->samples > 1 ? vr_station_need(station, piece->size, 1) : buffers;
+        p->failure.status = VRAMP_OK;
+        *fitted = p->needed <= station->budget;
+        if (!*fitted)
+            return VRAMP_OK;
+
+        vr_usage usage = {0};
+        bool lacking;
+        double start = vr_seconds();
+        vramp_status status = fly(station, piece, &usage, &lacking);
+        if (status != VRAMP_OK && !lacking)
+            return status;
+        vr_failure_keep(&p->failure, status);
+        vramp_probe_report probe = {
+            sizeof probe, status, piece->size, usage.peak, 0, usage.kept, vr_seconds() - start};
+        vr_job_lock(job);
+        bool learnt = status == VRAMP_OK && learn(p, &usage, &probe);
+        if (station->report.probes < VR_MOST_PROBES)
+            station->probes[station->report.probes++] = probe;
+        vr_job_unlock(job);
+        p->needed = vr_add(buffers, vr_max(usage.peak, usage.wanted));
+        *fitted = learnt;
+        if (learnt || (lacking && p->trimmed))
+            return VRAMP_OK;
+        /* The pool's idle chunks may be what the callback's own allocator lacks. */
+        if (lacking)
+            VR_TRY(vramp_pool_trim(station->pool, 0));
+        p->trimmed |= lacking;
+    }
+}
+
+/* *fits is false if the station can do nothing, and the status is then the refusal. */
+static vramp_status climb(prober *p, const ladder *l, bool *fits)
+{
+    vr_station *station = p->station;
+    const vr_domain *domain = &station->job->domain;
+    bool fitted = true;
+    size_t failed = 0;
+    for (size_t i = l->count; fitted && i--;) {
+        VR_TRY(try_sample(p, &l->rungs[i], &fitted));
+        failed = p->failure.status != VRAMP_OK ? l->rungs[i].size : 0;
+    }
+    vr_piece piece = l->rungs[l->count - 1];
+    for (size_t before = piece.size; p->samples < LEAST_SAMPLES; before = piece.size) {
+        vr_partition_sample(domain, &piece, core_size(domain, &piece) / 3);
+        if (piece.size == before)
+            break;
+        VR_TRY(try_sample(p, &piece, &fitted));
+        failed = p->failure.status != VRAMP_OK ? piece.size : failed;
+    }
+    *fits = p->samples != 0;
+    if (!*fits)
+        return vr_station_refuse(station, piece.size, p->needed,
+                                 p->failure.status != VRAMP_OK ? &p->failure : NULL);
+    if (failed)
+        station->ceiling = station->probe_ceiling = vr_max(p->largest, failed / 2);
+    return VRAMP_OK;
+}
+
+static vramp_status probe_station(vr_station *station, const ladder *l)
+{
+    vramp_pool_stats before = {.struct_size = sizeof before};
+    VR_TRY(vramp_pool_query(station->pool, &before));
+    vr_job_lock(station->job);
+    station->cost = station->outside = (vr_estimate){0};
+    station->report.probes = 0;
+    vr_job_unlock(station->job);
+    station->ceiling = station->probe_ceiling = SIZE_MAX;
+    prober p = {.station = station};
+    bool fits = true;
+    vramp_status status = climb(&p, l, &fits);
+    station->probed = status == VRAMP_OK;
+    vr_job_fail(station->job, fits ? status : vr_station_retire(station, status));
+    vr_frame_free(station, &station->whole);
+    vr_job_fail(station->job, vramp_pool_trim(station->pool, before.held_bytes));
+    return vr_job_check(station->job);
+}
+
+vramp_status vr_job_probe(vramp_job *job)
+{
+    bool wanted = false;
+    VR_EACH_STATION (job, station)
+        wanted |= !station->probed;
+    if (!wanted)
+        return VRAMP_OK;
+    double start = vr_seconds();
+    ladder l = {.count = 0};
+    vramp_basis basis = !vr_job_managed(job) ? VRAMP_BASIS_UNMANAGED
+                        : job->options.cost  ? VRAMP_BASIS_GIVEN
+                                             : VRAMP_BASIS_PROBED;
+    if (basis == VRAMP_BASIS_PROBED)
+        build_ladder(job, &l);
+    if (basis == VRAMP_BASIS_PROBED && !l.count)
+        basis = VRAMP_BASIS_TOO_SMALL;
+    vramp_status status = VRAMP_OK;
+    VR_EACH_STATION (job, station) {
+        station->probed |= !l.count;
+        if (status == VRAMP_OK && !station->probed)
+            status = probe_station(station, &l);
+    }
+    vr_job_lock(job);
+    job->report.basis = basis;
+    job->report.probe_seconds = l.count ? vr_seconds() - start : 0;
+    vr_job_unlock(job);
+    return status;
+}

@@ -1,0 +1,113 @@
+/* A station's tasks. One that has none left takes another's, so that the faster device does more.
+ */
+#include "job/state.h"
+
+vramp_status vr_queue_reserve(vr_station *station, size_t count)
+{
+    if (!vr_reserve(&station->todo.items, &station->todo.capacity, count, sizeof(vr_task)) ||
+        !vr_reserve(&station->done.items, &station->done.capacity, count, sizeof(vr_task)))
+        return vr_fail_memory();
+    return VRAMP_OK;
+}
+
+static void push(vr_station *station, const vr_pieces *pieces, bool written)
+{
+    for (size_t i = pieces->count; i--;)
+        station->todo.items[station->todo.count++] =
+            (vr_task){.piece = pieces->items[i], .written = written};
+    station->report.segments += pieces->count;
+}
+
+void vr_queue_hold(vr_station *station, bool held)
+{
+    vr_job_lock(station->job);
+    station->held = held;
+    vr_job_unlock(station->job);
+}
+
+void vr_queue_fill(vr_station *station, const vr_pieces *pieces, bool written)
+{
+    station->todo.count = station->done.count = station->report.segments = 0;
+    push(station, pieces, written);
+}
+
+/* Short of a rescue, taking a task must not cost residents their place, or cut up the last one. */
+static bool worth_taking(const vr_station *station, const vr_station *other, const vr_task *task)
+{
+    size_t size = task->piece.size;
+    if (other->retired)
+        return true;
+    if (!other->begun || task->stays)
+        return false;
+    if (station->residents)
+        return size <= station->frame_items;
+    return size <= station->cap || (other->todo.count > 1 && !station->job->domain.segments);
+}
+
+static vramp_status take_from(vr_station *station, vr_station *other)
+{
+    for (size_t i = other->todo.count; i-- && !station->todo.count;) {
+        vr_task task = other->todo.items[i];
+        if (!worth_taking(station, other, &task))
+            continue;
+        VR_TRY(vr_queue_reserve(station, station->report.segments + 1));
+        vr_vector_remove(&other->todo, i);
+        other->report.segments--;
+        station->todo.items[station->todo.count++] = task;
+        station->report.segments++;
+    }
+    return VRAMP_OK;
+}
+
+vramp_status vr_queue_peek(vr_station *station, vr_task **task)
+{
+    *task = NULL;
+    VR_EACH_STATION (station->job, other)
+        if (!station->todo.count && !other->held)
+            VR_TRY(take_from(station, other));
+    if (station->todo.count)
+        *task = &station->todo.items[station->todo.count - 1];
+    return VRAMP_OK;
+}
+
+vramp_status vr_queue_split(vr_station *station, size_t cap, size_t count, bool *split)
+{
+    vr_task task = station->todo.items[station->todo.count - 1];
+    vr_pieces pieces = {0};
+    vramp_status status =
+        vr_partition(&station->job->domain, &task.piece, cap, count, &pieces, &(size_t){0});
+    *split = status == VRAMP_OK && pieces.count > 1;
+    if (status != VRAMP_ERROR_HOST_MEMORY)
+        status =
+            *split ? vr_queue_reserve(station, station->report.segments + pieces.count) : VRAMP_OK;
+    if (status == VRAMP_OK && *split) {
+        station->todo.count--;
+        station->report.segments--;
+        push(station, &pieces, task.written);
+    }
+    vr_free(pieces.items);
+    return status;
+}
+
+void vr_queue_rewind(vr_station *station)
+{
+    while (station->done.count)
+        station->todo.items[station->todo.count++] = station->done.items[--station->done.count];
+}
+
+size_t vr_queue_largest(const vr_station *station, bool streamed)
+{
+    size_t largest = 0;
+    for (size_t i = 0; i < station->todo.count; i++)
+        if (!streamed || !station->todo.items[i].stays)
+            largest = vr_max(largest, station->todo.items[i].piece.size);
+    return largest;
+}
+
+vr_task *vr_queue_at(const vr_station *station, size_t index)
+{
+    size_t done = station->done.count, all = done + station->todo.count;
+    return index < done  ? &station->done.items[index]
+           : index < all ? &station->todo.items[all - 1 - index]
+                         : NULL;
+}

@@ -1,0 +1,320 @@
+/* A job's state, and what its files offer each other. docs/architecture.md has the overview.
+ *
+ * A *station* is one device's part in a job. It has a queue of *tasks*, which are pieces, and one
+ * thread that drives them: the caller's for the first station. A task on its way through load,
+ * compute and store is a *flight*, and its device memory is a *frame*. Streamed tasks take turns in
+ * the station's frames; a *resident* task keeps one of its own from round to round.
+ *
+ * Only a station's thread changes it. The job's lock guards what other threads may read or take:
+ * queues, reports and estimates.
+ */
+#ifndef VR_JOB_STATE_H
+#define VR_JOB_STATE_H
+
+#include "job/model.h"
+#include "job/partition.h"
+#include "job/transfer.h"
+#include "job/watch.h"
+
+/* One loading, one computing and one storing. */
+#define VR_FLIGHTS 3
+#define VR_MOST_PROBES 24
+
+typedef struct vr_station vr_station;
+
+typedef struct vr_frame {
+    char *in, *out;
+    size_t bytes;
+} vr_frame;
+
+typedef struct vr_residence {
+    vr_frame frame;
+    bool flipped; /* the last round's state is in `out` */
+    size_t age;   /* times computed */
+    vr_parts parts;
+} vr_residence;
+
+typedef struct vr_task {
+    vr_piece piece;
+    bool stays;   /* it is to be resident */
+    bool written; /* some of its outputs have reached the host */
+    vr_residence *residence;
+} vr_task;
+
+typedef VR_VECTOR(vr_task) vr_tasks;
+
+/* A stage of a flight. */
+typedef struct vr_leg {
+    void *start, *end; /* timers */
+    bool flown;
+    double seconds;
+    vr_traffic traffic;
+    uint64_t ticket;
+    vr_cargo *cargo; /* room for all fields */
+} vr_leg;
+
+typedef struct vr_flight {
+    vr_station *station;
+    vr_task task;
+    vr_parts parts;
+    vramp_segment segment;
+    void **arrays, **next; /* by field */
+    vr_tally *device_tallies, *tallies;
+    void *vacated; /* an event after which its frame can be loaded, or NULL */
+    vr_leg load, compute, store;
+} vr_flight;
+
+struct vr_station {
+    vramp_job *job;
+    vramp_pool *pool;
+    vramp_device *device;
+    vramp_stream *stream;
+    vr_link in, out;
+    vr_worker driver, loader, storer;
+    vr_watch watch;
+    vr_flight flights[VR_FLIGHTS];
+    bool *pinned; /* by field */
+
+    vr_estimate cost, outside; /* in the pool and outside it */
+    bool probed;
+    size_t probe_ceiling;
+    vramp_probe_report probes[VR_MOST_PROBES];
+    vramp_job_device_report report;
+
+    /* Memory. */
+    size_t budget, usable; /* the second leaves room for the pool's rounding */
+    size_t stranded;       /* by others, when the job was planned */
+    size_t own_bytes;      /* live in the pool */
+    vr_frame whole, frames[2];
+    size_t frame_items; /* 0: there are none */
+    vramp_peak *peak;
+
+    /* How it streams its tasks now. */
+    size_t depth; /* frames in use: 2 overlap the stages */
+    size_t cap;
+    size_t capped_for;       /* the budget then */
+    size_t planned_capacity; /* with one frame, by the first estimate */
+    size_t ceiling;          /* on the cap, from running out of memory */
+    bool stale;              /* those have to be chosen anew */
+    bool just_chosen;        /* and no task has been taken since */
+    bool retired;            /* it can do none of what is left */
+    size_t residents;        /* tasks that stay */
+    bool evicted;            /* since they were last chosen */
+    unsigned setbacks;       /* times that it ran out of memory beside residents */
+    vr_piece last_failure;   /* size 0: none */
+
+    /* Each has room for all of the station's tasks. The next one is at the end of `todo`. */
+    vr_tasks todo, done;
+    bool begun, held; /* others may take from it only once it has begun, and while it is not held */
+};
+
+enum {
+    VR_STOP_CANCELLED = 1,
+    VR_STOP_FAILED = 2
+};
+
+struct vramp_job {
+    vramp_job_options options; /* with defaults filled in; do not follow its pointers to arrays */
+    vramp_model given;
+    vr_domain domain;
+    vr_fields fields;
+    vr_piece whole; /* if there are items */
+    vr_station *stations;
+    size_t station_count;
+    vr_crew crew;
+    atomic_bool busy;
+    atomic_uint stop;
+
+    /* The run. Round r reads state from copy r % 2 on the host, where 0 is the user's array. */
+    size_t round;
+    char **shadows; /* by field: copy 1, unless state is updated in place */
+    atomic_bool shadows_checked;
+    vr_tally *tallies;
+    double began;
+    size_t told_items; /* to the progress callback */
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    size_t done_items, working; /* the second counts stations on other threads */
+    vr_failure failure;
+    vramp_job_report report;
+    char *text;
+};
+
+#define VR_EACH_STATION(job, station)                                                              \
+    for (vr_station *station = (job)->stations; /* NOLINT(bugprone-macro-parentheses) */           \
+         (station) < (job)->stations + (job)->station_count; (station)++)
+
+#define VR_STATION_DRIVER(station, op, ...) VR_DRIVER(&(station)->device->driver, op, __VA_ARGS__)
+#define VR_CHECK_JOB(job) VR_CHECK_HANDLE(job, (job)->stations->device)
+
+static inline bool vr_job_managed(const vramp_job *job)
+{
+    return !(job->options.flags & VRAMP_JOB_UNMANAGED);
+}
+
+/* Such a piece has nobody to exchange borders with. */
+static inline bool vr_job_is_all(const vramp_job *job, const vr_piece *piece)
+{
+    return piece->core_items == job->domain.grid.items;
+}
+
+static inline void vr_job_lock(vramp_job *job)
+{
+    pthread_mutex_lock(&job->lock);
+}
+
+static inline void vr_job_unlock(vramp_job *job)
+{
+    pthread_mutex_unlock(&job->lock);
+}
+
+static inline bool vr_short_on_device(vramp_status status)
+{
+    return status == VRAMP_ERROR_OVER_LIMIT || status == VRAMP_ERROR_DEVICE_MEMORY;
+}
+
+/* ---- run.c ---- */
+
+/* Stops the job, unless `status` is VRAMP_OK. The first failure is the one that is reported. */
+void vr_job_fail(vramp_job *job, vramp_status status);
+
+/* The failure or cancellation that has stopped the job, if any. */
+vramp_status vr_job_check(vramp_job *job);
+
+/* On the caller's thread. */
+void vr_job_tell_progress(vramp_job *job);
+
+/* ---- station.c ---- */
+
+/* `station` is zeroed, and can be destroyed even if this fails. */
+vramp_status vr_station_init(vr_station *station, vramp_job *job, vramp_pool *pool);
+vramp_status vr_station_destroy(vr_station *station);
+
+/* Begin and end a call that probes, plans or runs. The end frees device memory and threads. */
+vramp_status vr_station_open(vr_station *station);
+void vr_station_close(vr_station *station);
+
+/* Waits for its three streams. */
+vramp_status vr_station_drain(vr_station *station);
+
+vramp_status vr_frame_allocate(vr_station *station, vr_frame *frame, size_t items);
+void vr_frame_free(vr_station *station, vr_frame *frame);
+void vr_station_free_frames(vr_station *station);
+
+/* Puts the whole arrays on the device, unless they are there. */
+vramp_status vr_station_load_whole(vr_station *station);
+
+/* ---- budget.c ---- */
+
+/* Finds the budget as it is now. */
+vramp_status vr_station_look(vr_station *station);
+
+/* What the callback is expected to take, in the pool and outside. */
+size_t vr_station_cost(const vr_station *station, size_t items);
+
+/* That, the whole arrays, and `depth` frames. */
+size_t vr_station_need(const vr_station *station, size_t items, size_t depth);
+
+/* The most items whose need is within `bytes`. */
+size_t vr_station_capacity(const vr_station *station, size_t bytes, size_t depth);
+
+/* Whether the smaller cap would not add too much work on halos. */
+bool vr_station_tolerates(const vr_station *station, size_t cap, size_t larger_cap);
+
+/* Sets the depth and the cap for streaming; with `alone`, for one frame in the whole budget. */
+void vr_station_choose(vr_station *station, bool alone);
+
+/* Fails for a segment that needs `bytes`. `cause` may be NULL. */
+vramp_status vr_station_refuse(const vr_station *station, size_t items, size_t bytes,
+                               const vr_failure *cause);
+
+/* Takes the station out of the job. Returns `status` if it was the last. */
+vramp_status vr_station_retire(vr_station *station, vramp_status status);
+
+/* ---- flight.c ---- */
+
+/* Points a flight at a task, in its residence or else in `frame`. */
+void vr_flight_aim(vr_flight *flight, const vr_task *task, const vr_frame *frame);
+
+vramp_status vr_flight_load(vr_flight *flight);
+
+/* *usage is what the callback took, and *own_failure says that the status is the callback's. */
+vramp_status vr_flight_compute(vr_flight *flight, vr_usage *usage, bool *own_failure);
+
+/* Waits for the computing, and brings back what does not stay. */
+vramp_status vr_flight_store(vr_flight *flight);
+
+/* Brings a zone of some fields back, and waits for it. State comes from `next` if `fresh`, and goes
+ * to the host's copy for `round`. */
+vramp_status vr_flight_fetch(vr_flight *flight, unsigned roles, vr_zone zone, bool fresh,
+                             size_t round);
+
+/* Adds the flight's traffic and times to the report, once. */
+void vr_flight_account(vr_flight *flight);
+
+/* ---- queue.c: these need the lock, or a held queue ---- */
+
+/* Without the lock. Keeps other stations from taking tasks, or lets them again. */
+void vr_queue_hold(vr_station *station, bool held);
+
+/* Makes room for `count` tasks in all. */
+vramp_status vr_queue_reserve(vr_station *station, size_t count);
+
+/* Replaces the tasks, for which there is room. */
+void vr_queue_fill(vr_station *station, const vr_pieces *pieces, bool written);
+
+/* The next task, if need be from another station; *task is NULL if there is none. */
+vramp_status vr_queue_peek(vr_station *station, vr_task **task);
+
+/* Replaces the next task with at least `count`, within `cap`. *split is false if it cannot be. */
+vramp_status vr_queue_split(vr_station *station, size_t cap, size_t count, bool *split);
+
+/* Puts the finished tasks back, in order, for another round. */
+void vr_queue_rewind(vr_station *station);
+
+/* The size of the largest task to do: of all, or of those that do not stay. */
+size_t vr_queue_largest(const vr_station *station, bool streamed);
+
+/* Finished tasks first. NULL past the end. */
+vr_task *vr_queue_at(const vr_station *station, size_t index);
+
+/* ---- resident.c ---- */
+
+/* With the lock, before a round with no task resident: chooses those that stay, and returns their
+ * bytes. */
+size_t vr_residents_admit(vr_station *station);
+
+vramp_status vr_resident_settle(vr_station *station, vr_task *task);
+
+/* With nothing in flight and a held queue. Makes all tasks streamed ones. */
+vramp_status vr_residents_evict(vr_station *station);
+
+/* With the lock, after a whole round. */
+void vr_residents_advance(vr_station *station);
+
+vramp_status vr_shadows_create(vramp_job *job);
+
+/* Before the first task of a run is streamed. */
+vramp_status vr_shadows_check(vramp_job *job);
+
+/* Ends a run: leaves the results in the user's arrays, or what is promised after a failure. */
+void vr_results_deliver(vramp_job *job);
+
+/* ---- report.c ---- */
+
+/* With the lock. The run's true peak so far. */
+size_t vr_station_peak(const vr_station *station);
+
+/* ---- probe.c, plan.c, pipeline.c ---- */
+
+/* Probes the stations that have not been. */
+vramp_status vr_job_probe(vramp_job *job);
+
+/* With no task resident. `written` is for the new tasks. */
+vramp_status vr_job_plan(vramp_job *job, bool written);
+
+/* Does the station's part of a round. A failure stops the job. */
+void vr_station_work(vr_station *station);
+
+#endif

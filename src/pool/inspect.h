@@ -1,0 +1,15 @@
+/* What the layers above need of a pool, beyond its public functions. */
+#ifndef VR_INSPECT_H
+#define VR_INSPECT_H
+
+#include <stdbool.h>
+#include <vramp/pool.h>
+
+vramp_device *vr_pool_device(const vramp_pool *pool);
+bool vr_pool_is_pinned(const vramp_pool *pool);
+
+/* The device's memory that is free, and that is held by all but this pool. The pool's own growth
+ * never shows as the second. */
+vramp_status vr_pool_surroundings(vramp_pool *pool, size_t *free_bytes, size_t *others_bytes);
+
+#endif
