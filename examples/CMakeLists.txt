@@ -1,16 +1,18 @@
-add_executable(example_pool pool.c)
-set_target_properties(example_pool PROPERTIES OUTPUT_NAME example-pool)
-target_link_libraries(example_pool PRIVATE vramp)
+# Each example checks its own result, and so is a test too. ARGN: the test's properties.
+function(add_example name source)
+    string(REPLACE _ - program example_${name})
+    add_executable(example_${name} ${source})
+    set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${program})
+    target_link_libraries(example_${name} PRIVATE vramp)
+    add_test(NAME example_${name} COMMAND example_${name})
+    set_tests_properties(example_${name} PROPERTIES TIMEOUT 120 ${ARGN})
+endfunction()
 
-add_test(NAME example_pool COMMAND example_pool)
-set_tests_properties(example_pool PROPERTIES ENVIRONMENT VRAMP_DEVICE=host TIMEOUT 120)
+add_example(pool pool.c ENVIRONMENT VRAMP_DEVICE=host)
+add_example(job job.c)
 
 if(VRAMP_CUDA)
-    add_executable(example_many_tasks many_tasks.cu)
-    set_target_properties(example_many_tasks PROPERTIES OUTPUT_NAME example-many-tasks)
-    target_link_libraries(example_many_tasks PRIVATE vramp)
-
-    add_test(NAME example_many_tasks COMMAND example_many_tasks)
-    set_tests_properties(example_many_tasks PROPERTIES
-        LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON TIMEOUT 120)
+    foreach(name many_tasks stencil)
+        add_example(${name} ${name}.cu LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON)
+    endforeach()
 endif()
