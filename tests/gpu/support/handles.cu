@@ -1,10 +1,10 @@
 #include "handles.cuh"
 
-Device::Device(size_t limit_bytes)
+Device::Device(size_t limit_bytes, const char *name)
 {
     vramp_device_options options = {};
     options.struct_size = sizeof options;
-    options.name = "cuda:0";
+    options.name = name;
     options.limit_bytes = limit_bytes;
     CHECK_VRAMP(vramp_device_open(&options, &get));
 }
@@ -112,6 +112,17 @@ Buffer::Buffer(size_t bytes)
 Buffer::~Buffer()
 {
     cudaFree(block.address);
+}
+
+Registration::Registration(void *memory, size_t bytes) : address(memory)
+{
+    CHECK_CUDA(cudaHostRegister(memory, bytes, cudaHostRegisterDefault));
+}
+
+Registration::~Registration()
+{
+    if (cudaHostUnregister(address) != cudaSuccess)
+        fail_test_later("the caller's memory was no longer registered");
 }
 
 size_t device_free_bytes()

@@ -10,9 +10,9 @@ struct Uncopyable {
     Uncopyable &operator=(const Uncopyable &) = delete;
 };
 
-/* The first GPU, which is also the CUDA runtime's. */
+/* By default the first GPU, which is also the CUDA runtime's. */
 struct Device : Uncopyable {
-    explicit Device(size_t limit_bytes = 0);
+    explicit Device(size_t limit_bytes = 0, const char *name = "cuda:0");
     ~Device();
 
     vramp_device *get = nullptr;
@@ -55,6 +55,14 @@ struct Buffer : Uncopyable {
     ~Buffer();
 
     Block block = {};
+};
+
+/* Pins the caller's memory with cudaHostRegister. */
+struct Registration : Uncopyable {
+    Registration(void *memory, size_t bytes);
+    ~Registration();
+
+    void *address;
 };
 
 size_t device_free_bytes();
