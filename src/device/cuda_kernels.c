@@ -20,55 +20,62 @@
 _Static_assert(sizeof(vr_terms) == 48 && sizeof(vr_restore) == 48 && VR_TALLY_DIGITS == 68,
                "the PTX spells out these layouts");
 
+/* clang-format off */
+
 /* Threads stride over the whole words; each also checks the bytes of a last, short word. */
-static const char compare[] =
-    HEADER ".visible .entry run(.param .u64 data, .param .u64 bytes, .param .u32 pattern,\n"
-           "                    .param .u64 differs)\n"
-           "{\n" NUMBER_THREADS "    .reg .pred %more;\n"
-           "    .reg .b32 %pattern, %value, %wrong;\n"
-           "    .reg .b64 %data, %bytes, %at, %end, %flag;\n"
-           "    ld.param.u64 %data, [data];\n"
-           "    ld.param.u64 %bytes, [bytes];\n"
-           "    ld.param.u32 %pattern, [pattern];\n"
-           "    mad.lo.u64 %at, %index, 4, %data;\n"
-           "    shl.b64 %step, %step, 2;\n"
-           "    and.b64 %end, %bytes, -4;\n"
-           "    add.u64 %end, %data, %end;\n"
-           "    mov.u32 %wrong, 0;\n"
-           "WORDS:\n"
-           "    setp.lt.u64 %more, %at, %end;\n"
-           "    @!%more bra TAIL;\n"
-           "    ld.u32 %value, [%at];\n"
-           "    xor.b32 %value, %value, %pattern;\n"
-           "    or.b32 %wrong, %wrong, %value;\n"
-           "    add.u64 %at, %at, %step;\n"
-           "    bra WORDS;\n"
-           "TAIL:\n"
-           "    mov.u64 %at, %end;\n"
-           "    add.u64 %end, %data, %bytes;\n"
-           "BYTES:\n"
-           "    setp.lt.u64 %more, %at, %end;\n"
-           "    @!%more bra DONE;\n"
-           "    ld.u8 %value, [%at];\n"
-           "    xor.b32 %value, %value, %pattern;\n"
-           "    and.b32 %value, %value, 255;\n"
-           "    or.b32 %wrong, %wrong, %value;\n"
-           "    shr.u32 %pattern, %pattern, 8;\n"
-           "    add.u64 %at, %at, 1;\n"
-           "    bra BYTES;\n"
-           "DONE:\n"
-           "    setp.ne.u32 %more, %wrong, 0;\n"
-           "    ld.param.u64 %flag, [differs];\n"
-           "    mov.u32 %value, 1;\n"
-           "    @%more st.u32 [%flag], %value;\n"
-           "    ret;\n"
-           "}\n";
+static const char compare[] = HEADER
+    ".visible .entry run(.param .u64 data, .param .u64 bytes, .param .u32 pattern,\n"
+    "                    .param .u64 differs)\n"
+    "{\n"
+    NUMBER_THREADS
+    "    .reg .pred %more;\n"
+    "    .reg .b32 %pattern, %value, %wrong;\n"
+    "    .reg .b64 %data, %bytes, %at, %end, %flag;\n"
+    "    ld.param.u64 %data, [data];\n"
+    "    ld.param.u64 %bytes, [bytes];\n"
+    "    ld.param.u32 %pattern, [pattern];\n"
+    "    mad.lo.u64 %at, %index, 4, %data;\n"
+    "    shl.b64 %step, %step, 2;\n"
+    "    and.b64 %end, %bytes, -4;\n"
+    "    add.u64 %end, %data, %end;\n"
+    "    mov.u32 %wrong, 0;\n"
+    "WORDS:\n"
+    "    setp.lt.u64 %more, %at, %end;\n"
+    "    @!%more bra TAIL;\n"
+    "    ld.u32 %value, [%at];\n"
+    "    xor.b32 %value, %value, %pattern;\n"
+    "    or.b32 %wrong, %wrong, %value;\n"
+    "    add.u64 %at, %at, %step;\n"
+    "    bra WORDS;\n"
+    "TAIL:\n"
+    "    mov.u64 %at, %end;\n"
+    "    add.u64 %end, %data, %bytes;\n"
+    "BYTES:\n"
+    "    setp.lt.u64 %more, %at, %end;\n"
+    "    @!%more bra DONE;\n"
+    "    ld.u8 %value, [%at];\n"
+    "    xor.b32 %value, %value, %pattern;\n"
+    "    and.b32 %value, %value, 255;\n"
+    "    or.b32 %wrong, %wrong, %value;\n"
+    "    shr.u32 %pattern, %pattern, 8;\n"
+    "    add.u64 %at, %at, 1;\n"
+    "    bra BYTES;\n"
+    "DONE:\n"
+    "    setp.ne.u32 %more, %wrong, 0;\n"
+    "    ld.param.u64 %flag, [differs];\n"
+    "    mov.u32 %value, 1;\n"
+    "    @%more st.u32 [%flag], %value;\n"
+    "    ret;\n"
+    "}\n";
 
 /* Each thread fills digits of its own, and merges them into its block's tally, and that into the
- * result. Threads 68 and 69 see to the two keys. */
+ * result. Threads 68 and 69 see to the two keys. A thread loads one term at a time, so it
+ * prefetches. */
 static const char tally[] = HEADER
     ".visible .entry run(.param .align 8 .b8 terms[48])\n"
-    "{\n" NUMBER_THREADS "    .local .align 8 .b64 own[68];\n"
+    "{\n"
+    NUMBER_THREADS
+    "    .local .align 8 .b64 own[68];\n"
     "    .shared .align 8 .b64 common[70];\n"
     "    .reg .pred %yes, %all, %wide, %digit, %any;\n"
     "    .reg .b32 %kind, %place, %shift;\n"
@@ -109,6 +116,10 @@ static const char tally[] = HEADER
     "    @!%wide ld.global.f32 %single, [%at];\n"
     "    @!%wide cvt.f64.f32 %bits, %single;\n"
     "    add.u64 %index, %index, %step;\n"
+    "    mad.lo.u64 %part, %step, 3, %index;\n"
+    "    setp.lt.u64 %yes, %part, %count;\n"
+    "    mad.lo.u64 %at, %part, %stride, %data;\n"
+    "    @%yes prefetch.global.L2 [%at];\n"
     "    setp.ne.u32 %yes, %kind, 2;\n"
     "    @%yes bra TERM;\n"
     "    shr.s64 %sign, %bits, 63;\n"
@@ -169,7 +180,9 @@ static const char tally[] = HEADER
 /* A thread takes an item, in every plane, byte by byte. */
 static const char restore[] = HEADER
     ".visible .entry run(.param .align 8 .b8 what[48])\n"
-    "{\n" NUMBER_THREADS "    .reg .pred %yes;\n"
+    "{\n"
+    NUMBER_THREADS
+    "    .reg .pred %yes;\n"
     "    .reg .b32 %value;\n"
     "    .reg .b64 %to, %from, %kinds, %count, %size, %planes, %item, %plane, %offset, %end, %at;\n"
     "    ld.param.u64 %to, [what];\n"
@@ -205,5 +218,7 @@ static const char restore[] = HEADER
     "    @%yes bra PLANE;\n"
     "    bra ITEM;\n"
     "}\n";
+
+/* clang-format on */
 
 const char *const vr_cuda_ptx[] = {compare, tally, restore};

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #define MOST_RANKS ((size_t)1 << 20)
+#define MOST_LINES ((size_t)1 << 20)
+#define SHORTEST_LINE 16
 #define LOW_BITS 0x0101010101010101U
 
 static uint64_t word_at(const uint8_t *bytes)
@@ -15,21 +17,52 @@ static uint64_t word_at(const uint8_t *bytes)
     return word;
 }
 
-/* Eight bytes at a time; a byte of `flags` holds the count of up to 31 words. */
-static size_t count_nonzero(const uint8_t *bytes, size_t length)
+/* 1 in each byte that is not 0. */
+static uint64_t flags_at(const uint8_t *bytes)
 {
+    uint64_t word = word_at(bytes), low = 0x7F * LOW_BITS;
+    return (((word & low) + low) | word) >> 7 & LOW_BITS;
+}
+
+/* Eight bytes at a time, in batches whose count fits one byte. */
+static inline size_t count_nonzero(const uint8_t *bytes, size_t length)
+{
+    static const uint8_t last[16] = {0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1};
     size_t count = 0;
-    while (length >= 8) {
-        uint64_t flags = 0;
-        for (size_t words = vr_min(length / 8, 31); words--; bytes += 8, length -= 8) {
-            uint64_t word = word_at(bytes), low = 0x7F * LOW_BITS;
-            flags += (((word & low) + low) | word) >> 7 & LOW_BITS;
-        }
+    if (length < 8) {
+        while (length--)
+            count += bytes[length] != 0;
+        return count;
+    }
+    uint64_t flags = flags_at(bytes + length - 8) & word_at(last + length % 8);
+    for (size_t words = length / 8; words; flags = 0) {
+        for (size_t batch = vr_min(words, 30); batch--; words--, bytes += 8)
+            flags += flags_at(bytes);
         count += flags * LOW_BITS >> 56;
     }
-    while (length--)
-        count += *bytes++ != 0;
     return count;
+}
+
+static vramp_status index_lines(vr_grid *grid)
+{
+    size_t length = grid->shape[VR_LAST_AXIS], count = grid->positions / length;
+    if (count == 1 || count > MOST_LINES || length < SHORTEST_LINE || length > UINT32_MAX)
+        return VRAMP_OK;
+    grid->lines = vr_alloc(count * sizeof *grid->lines);
+    if (!grid->lines)
+        return vr_fail_memory();
+    for (size_t i = 0, start = 0; i < count; i++, start += length) {
+        size_t first = start, end = start + length, items = vr_grid_count_range(grid, first, end);
+        if (!items)
+            continue;
+        if (vr_grid_next_run(grid, &first, end) == items)
+            end = first + items;
+        while (!grid->mask[end - 1])
+            end--;
+        grid->lines[i] =
+            (vr_line){(uint32_t)(first - start), (uint32_t)(end - start), (uint32_t)items};
+    }
+    return VRAMP_OK;
 }
 
 vramp_status vr_grid_init(vr_grid *grid)
@@ -53,11 +86,12 @@ vramp_status vr_grid_init(vr_grid *grid)
         grid->items +=
             count_nonzero(grid->mask + i * step, vr_min(step, grid->positions - i * step));
     }
-    return VRAMP_OK;
+    return index_lines(grid);
 }
 
 void vr_grid_destroy(vr_grid *grid)
 {
+    vr_free(grid->lines);
     vr_free(grid->ranks);
 }
 
@@ -141,15 +175,48 @@ size_t vr_grid_count_range(const vr_grid *grid, size_t first, size_t end)
     return vr_grid_rank(grid, end) - vr_grid_rank(grid, first);
 }
 
-size_t vr_grid_count(const vr_grid *grid, const vr_box *box)
+/* Most lines of a real mask have no gap, or lie wholly inside the box or outside it. */
+static size_t count_lines(const vr_grid *grid, const vr_box *box, size_t position)
+{
+    size_t length = grid->shape[VR_LAST_AXIS], first_line = position / length, count = 0;
+    for (size_t i = first_line; i < first_line + vr_box_extent(box, VR_LAST_AXIS - 1); i++) {
+        vr_line line = grid->lines[i];
+        size_t first = vr_max(line.first, box->low[VR_LAST_AXIS]);
+        size_t end = vr_min(line.end, box->high[VR_LAST_AXIS]);
+        if (first >= end || line.items == line.end - line.first)
+            count += vr_subtract(end, first);
+        else if (end - first == line.end - line.first)
+            count += line.items;
+        else
+            count += vr_grid_count_range(grid, i * length + first, i * length + end);
+    }
+    return count;
+}
+
+/* A sheet is the rows that differ only along the axis before theirs. */
+static size_t count_sheet(const vr_grid *grid, const vr_box *box, unsigned axis, size_t position)
+{
+    if (grid->lines && axis == VR_LAST_AXIS)
+        return count_lines(grid, box, position);
+    size_t rows = vr_box_extent(box, axis - 1), pitch = grid->pitch[axis - 1], count = 0;
+    size_t length = vr_box_volume_from(box, axis);
+    if (rows >= 64 && !vr_grid_count_range(grid, position, position + (rows - 1) * pitch + length))
+        return 0;
+    for (; rows--; position += pitch)
+        count += vr_grid_count_range(grid, position, position + length);
+    return count;
+}
+
+VR_FLAT size_t vr_grid_count(const vr_grid *grid, const vr_box *box)
 {
     size_t volume = vr_box_volume(box), count = 0;
     if (!grid->mask || !volume)
         return volume;
-    vr_row row = vr_row_first(grid, box, vr_grid_row_axis(grid, box));
+    unsigned axis = (unsigned)vr_max(vr_grid_row_axis(grid, box), 1);
+    vr_row sheet = vr_row_first(grid, box, axis - 1);
     do
-        count += vr_grid_count_range(grid, row.position, row.position + row.length);
-    while (vr_row_next(grid, box, &row));
+        count += count_sheet(grid, box, axis, sheet.position);
+    while (vr_row_next(grid, box, &sheet));
     return count;
 }
 

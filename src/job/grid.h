@@ -1,7 +1,7 @@
 /* The geometry of a domain: boxes, their rows, and counting in the mask.
  *
  * Inside the library there are always four axes; a domain with fewer has leading ones of extent 1.
- * Counting reads the user's mask, helped by an index of bounded size. */
+ * Counting reads the user's mask, helped by two indexes of bounded size. */
 #ifndef VR_GRID_H
 #define VR_GRID_H
 
@@ -17,6 +17,12 @@ typedef struct vr_box {
     size_t low[VR_AXES], high[VR_AXES];
 } vr_box;
 
+/* The items of a line, which is the positions along the last axis: they lie from `first` to `end`.
+ */
+typedef struct vr_line {
+    uint32_t first, end, items;
+} vr_line;
+
 typedef struct vr_grid {
     size_t shape[VR_AXES], halo[VR_AXES];
     size_t pitch[VR_AXES]; /* in positions */
@@ -24,6 +30,7 @@ typedef struct vr_grid {
     const uint8_t *mask;
     size_t *ranks; /* the items before every 2^rank_shift-th position */
     unsigned rank_shift;
+    vr_line *lines; /* NULL if they would be too many or too short to pay */
 } vr_grid;
 
 /* `shape`, `halo` and `mask` are set. Fails only with a mask. */

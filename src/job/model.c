@@ -44,6 +44,12 @@ static double curvature(const vr_sample *const *s)
     return (slope(s[1], s[0]) - slope(s[2], s[1])) / (double)(s[0]->items - s[2]->items);
 }
 
+/* How far below the line through the outer two such a curvature puts the middle one. */
+static double sag(const vr_sample *const *s, double bend)
+{
+    return bend * (double)(s[0]->items - s[1]->items) * (double)(s[1]->items - s[2]->items);
+}
+
 /* Sets the fixed part so that no sample is above the model; returns how far one is below it. */
 static double cover(vramp_model *model, const vr_sample *samples, size_t count)
 {
@@ -61,18 +67,19 @@ static double cover(vramp_model *model, const vr_sample *samples, size_t count)
 static bool fit_parabola(const vr_sample *samples, size_t count, double line_error,
                          vramp_model *model)
 {
-    const vr_sample *s[4] = {&samples[count - 1]};
+    const vr_sample *s[8] = {&samples[count - 1]};
     size_t found = 1;
     for (size_t i = count - 1; i-- && found < VR_COUNT(s);)
         if (samples[i].items < s[found - 1]->items - s[found - 1]->items / 3)
             s[found++] = &samples[i];
     if (found < 3)
         return false;
-    double bend = curvature(s), earlier = found == 4 ? curvature(s + 1) : bend;
-    double top = (double)s[0]->items, middle = (double)s[1]->items;
-    double sag = bend * (top - middle) * (middle - (double)s[2]->items);
-    if (sag <= NOISE_BYTES || earlier <= 0 || bend < earlier / 2)
+    double bend = curvature(s), top = (double)s[0]->items, middle = (double)s[1]->items;
+    if (sag(s, bend) <= NOISE_BYTES || (found > 3 && curvature(s + 1) <= 0))
         return false;
+    for (size_t i = 1; i + 3 <= found; i++)
+        if (sag(s + i, curvature(s + i) - 2 * bend) > NOISE_BYTES / 4)
+            return false;
     vramp_model parabola = *model;
     parabola.growth = VRAMP_GROWTH_QUADRATIC;
     parabola.square_bytes = bend;

@@ -8,6 +8,11 @@
 /* An imbalance that is not worth a worse shape. */
 #define FAIR_ERROR 0.02
 
+/* A row costs about as much to gather as this many items, and a face across the last axis is all
+ * rows. Small pieces still come out compact, since the halo weighs more there than the bound. */
+#define ROW_ITEMS 32.0
+#define MOST_ROW_COST 0.025
+
 typedef struct attempt {
     const vr_domain *domain;
     size_t cap;
@@ -44,6 +49,16 @@ static unsigned overlong_axis(const vr_domain *domain, const vr_piece *piece)
     return axis;
 }
 
+/* How many slabs max_extent makes of it along an axis. At the domain's edges there is no halo. */
+static size_t slabs_needed(const vr_domain *domain, const vr_piece *piece, unsigned axis)
+{
+    size_t extent = extent_with_halo(domain, piece, axis), most = domain->max_extent[axis];
+    size_t halos = 2 * domain->grid.halo[axis];
+    if (extent <= most)
+        return 1;
+    return most > halos ? vr_divide_up(extent - halos, most - halos) : 2;
+}
+
 static bool fits(const vr_domain *domain, const vr_piece *piece, size_t cap)
 {
     return piece->size <= cap && overlong_axis(domain, piece) == NO_AXIS;
@@ -54,16 +69,18 @@ bool vr_partition_keeps_whole(const vr_domain *domain, const vr_piece *piece, si
     return count <= 1 && fits(domain, piece, domain->max_items);
 }
 
-/* What a cut costs, as a share of the piece: the halo that it adds, the imbalance of having to fall
- * between two slices, and a little for making rows shorter. */
+/* What a cut costs, as a share of the piece: the halo that it adds or the shorter rows that it
+ * makes, and the imbalance of having to fall between two slices. Outer axes win ties. */
 static double cut_cost(const vr_domain *domain, const vr_piece *piece, unsigned axis, double share)
 {
     double extent = (double)vr_box_extent(&piece->core, axis);
     double ideal = extent * (share < 0.5 ? share : 1 - share);
     double miss = ideal - (double)vr_max((size_t)(ideal + 0.5), 1);
     double error = (domain->grid.mask ? 0.25 : miss < 0 ? -miss : miss) / ideal;
-    return 2 * (double)domain->grid.halo[axis] / extent + (error > FAIR_ERROR ? error : 0) +
-           0.5 / (double)vr_box_volume_from(&piece->core, axis);
+    double row = (double)vr_box_volume_from(&piece->core, axis);
+    double halo = 2 * (double)domain->grid.halo[axis] / extent + 0.5 / row;
+    double rows = ROW_ITEMS / row < MOST_ROW_COST ? ROW_ITEMS / row : MOST_ROW_COST;
+    return (halo > rows ? halo : rows) + (error > FAIR_ERROR ? error : 0);
 }
 
 static unsigned choose_axis(const vr_domain *domain, const vr_piece *piece, double share)
@@ -194,7 +211,9 @@ static vramp_status divide(attempt *a, vr_piece piece, size_t count)
             return VRAMP_OK;
         }
     }
-    if (count == 1 || !cut(domain, &piece, count / 2, count, a->by_volume, halves)) {
+    unsigned overlong = overlong_axis(domain, &piece);
+    size_t whole = overlong == NO_AXIS ? count : slabs_needed(domain, &piece, overlong);
+    if (count == 1 || !cut(domain, &piece, whole / 2, whole, a->by_volume, halves)) {
         a->misfit = piece;
         return VRAMP_ERROR_OVER_LIMIT;
     }
@@ -235,11 +254,13 @@ static vramp_status refuse_count(const attempt *a, size_t count, size_t *least_c
                    VR_MOST_PIECES);
 }
 
-/* Small steps, since an attempt that fails early costs little. */
+/* By less than the misfit's excess, which may be the luck of where planes fall. Without a mask an
+ * attempt costs next to nothing, so the steps are smaller still. */
 static size_t raise_count(const attempt *a, size_t count)
 {
     double excess = (double)a->misfit.size / (double)a->cap - 1;
-    double step = excess > 4 ? 1 : excess > 0.04 ? excess / 4 : 0.01;
+    double share = a->domain->grid.mask ? 0.75 : 0.25;
+    double step = excess * share > 1 ? 1 : (excess > 0.04 ? excess : 0.04) * share;
     return count + vr_max((size_t)((double)count * step), 1);
 }
 
@@ -279,7 +300,10 @@ vramp_status vr_partition(const vr_domain *domain, const vr_piece *piece, size_t
     /* Where a box's size is what binds, equal items would mean far more pieces. */
     a.by_volume = domain->grid.mask && (!domain->packed || overlong_axis(domain, piece) != NO_AXIS);
     size_t least = vr_divide_up(a.by_volume ? piece->core_items : piece->size, vr_max(a.cap, 1));
-    VR_TRY(search(&a, piece, vr_max(least, count), least_cap));
+    size_t slabs = 1;
+    for (unsigned axis = 0; !domain->grid.mask && axis < VR_AXES; axis++)
+        slabs *= slabs_needed(domain, piece, axis);
+    VR_TRY(search(&a, piece, vr_max(vr_max(least, slabs), count), least_cap));
     return a.by_volume ? rebalance(&a, piece, count) : VRAMP_OK;
 }
 

@@ -125,14 +125,17 @@ static vramp_status take(pipeline *p, bool *found)
 static void learn(vr_station *station, const vr_usage *usage, size_t items, bool finished)
 {
     vramp_job_device_report *report = &station->report;
+    size_t grown = usage->others_highest - usage->others_before;
+    /* What stays may be another program's, unless the callback is known for such things. */
+    size_t outside =
+        vr_model_predict(&station->outside.model, items) ? grown : vr_usage_passing(usage);
     vr_job_lock(station->job);
     report->kept_bytes += usage->kept;
-    report->outside_bytes =
-        vr_max(report->outside_bytes, usage->others_highest - usage->others_before);
+    report->outside_bytes = vr_max(report->outside_bytes, grown);
     if (finished)
         vr_estimate_add(&station->cost, items, usage->peak);
-    if (finished && vr_usage_passing(usage))
-        vr_estimate_add(&station->outside, items, vr_usage_passing(usage));
+    if (finished && outside)
+        vr_estimate_add(&station->outside, items, outside);
     vr_job_unlock(station->job);
     if (finished && items > station->last_failure.size - station->last_failure.size / 4)
         station->last_failure.size = 0;

@@ -118,7 +118,8 @@ static void adopt(vr_station *station, const vr_pieces *pieces, bool written)
     vr_queue_fill(station, pieces, written);
     station->just_chosen = true;
     job->report.planned_segments += pieces->count;
-    report->cap_items = vr_min(station->cap, job->domain.max_items);
+    report->cap_items =
+        vr_min(station->cap < job->whole.size ? station->cap : SIZE_MAX, job->domain.max_items);
     if (pieces->count == 1)
         station->depth = 1;
     size_t resident = vr_residents_admit(station);

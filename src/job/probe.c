@@ -21,7 +21,7 @@ typedef struct prober {
     vr_station *station;
     size_t samples, largest;
     bool warm, trimmed;
-    size_t baseline; /* held outside the pool, once warm */
+    size_t baseline; /* the least held outside the pool, once warm */
     size_t needed;   /* by the last sample that failed */
     vr_failure failure;
 } prober;
@@ -87,8 +87,7 @@ static bool learn(prober *p, const vr_usage *usage, vramp_probe_report *probe)
 {
     vr_station *station = p->station;
     bool first_call = !p->warm && (usage->kept || usage->others_after > usage->others_before);
-    if (!p->warm)
-        p->baseline = usage->others_after;
+    p->baseline = p->warm ? vr_min(p->baseline, usage->others_before) : usage->others_after;
     p->warm = true;
     /* A cache outside the pool grows with the samples, and gives nothing back. */
     size_t grown = vr_subtract(usage->others_highest, p->baseline);

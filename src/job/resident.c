@@ -178,27 +178,31 @@ static void deliver(vr_station *station, vr_task *task, bool succeeded)
     move_out(station, task);
 }
 
-static void spoil_outputs(const vramp_job *job, const vr_task *task)
+void vr_results_deliver(vramp_job *job)
+{
+    VR_EACH_STATION (job, station) {
+        vr_task *task;
+        for (size_t i = 0; (task = vr_queue_at(station, i)) != NULL; i++)
+            deliver(station, task, job->failure.status == VRAMP_OK);
+        station->residents = 0;
+    }
+    for (size_t i = 0; i < job->fields.count; i++) {
+        vr_free_pages(job->shadows[i], job->fields.items[i].bytes);
+        job->shadows[i] = NULL;
+    }
+}
+
+static void spoil(const vramp_job *job, const vr_task *task)
 {
     for (const vr_field *f = job->fields.items; f < job->fields.items + job->fields.count; f++)
         if (f->role == VR_OUTPUT && task->written)
             vr_copy_items(&job->domain.grid, f, &task->piece.core, f->data, NULL);
 }
 
-void vr_results_deliver(vramp_job *job)
+void vr_results_spoil(const vramp_job *job)
 {
-    vr_task *task;
-    VR_EACH_STATION (job, station) {
+    const vr_task *task;
+    VR_EACH_STATION (job, station)
         for (size_t i = 0; (task = vr_queue_at(station, i)) != NULL; i++)
-            deliver(station, task, job->failure.status == VRAMP_OK);
-        station->residents = 0;
-    }
-    if (job->failure.status != VRAMP_OK && !(job->options.flags & VRAMP_JOB_KEEP_PARTIAL))
-        VR_EACH_STATION (job, station)
-            for (size_t i = 0; (task = vr_queue_at(station, i)) != NULL; i++)
-                spoil_outputs(job, task);
-    for (size_t i = 0; i < job->fields.count; i++) {
-        vr_free_pages(job->shadows[i], job->fields.items[i].bytes);
-        job->shadows[i] = NULL;
-    }
+            spoil(job, task);
 }

@@ -121,6 +121,17 @@ vr_walk vr_walk_begin(const vr_route *route)
     return walk;
 }
 
+size_t vr_route_rows(const vr_route *route)
+{
+    size_t rows = 0;
+    vr_walk walk = {.route = route, .part = route->from};
+    do {
+        begin_box(&walk);
+        rows += vr_box_volume(box_of(&walk)) / walk.row.length;
+    } while (++walk.part < route->to);
+    return rows;
+}
+
 static void clip_span(const vr_route *route, const vr_row *row, vr_span *span)
 {
     const vr_box *clip = &route->clip;

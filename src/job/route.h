@@ -49,6 +49,9 @@ typedef struct vr_route {
 size_t vr_routes_of(const vr_grid *grid, bool packed, const vr_parts *parts, vr_zone zone,
                     vr_route routes[VR_MOST_FACES]);
 
+/* How many separate ranges of positions it goes through. */
+size_t vr_route_rows(const vr_route *route);
+
 /* A walk goes along a route, or a stretch of it, in spans of consecutive positions. */
 typedef struct vr_walk {
     const vr_route *route;

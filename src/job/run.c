@@ -218,6 +218,8 @@ static vramp_status perform(vramp_job *job, goal wanted)
     VR_EACH_STATION (job, station)
         vr_station_close(station);
     vr_crew_stop(&job->crew);
+    if (job->failure.status != VRAMP_OK && !(job->options.flags & VRAMP_JOB_KEEP_PARTIAL))
+        vr_results_spoil(job);
     vr_job_lock(job);
     vramp_status status = job->report.status = vr_failure_raise(&job->failure);
     vr_job_unlock(job);

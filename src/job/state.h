@@ -298,8 +298,12 @@ vramp_status vr_shadows_create(vramp_job *job);
 /* Before the first task of a run is streamed. */
 vramp_status vr_shadows_check(vramp_job *job);
 
-/* Ends a run: leaves the results in the user's arrays, or what is promised after a failure. */
+/* Ends a run: leaves the last whole round's state in the user's arrays, and unless it has failed,
+ * the outputs. */
 void vr_results_deliver(vramp_job *job);
+
+/* Overwrites the outputs that have been written, so that nobody takes them for a result. */
+void vr_results_spoil(const vramp_job *job);
 
 /* ---- report.c ---- */
 

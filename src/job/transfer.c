@@ -9,6 +9,9 @@
 /* Below this, waking a thread costs more than it saves. */
 #define LEAST_STRETCH_BYTES (128 * VR_KIB)
 
+/* What the cache miss at the start of a row is worth. */
+#define ROW_BYTES 512
+
 struct vr_buffer {
     vr_buffer *next;
     char *memory;
@@ -210,7 +213,8 @@ static vramp_status stage(vr_link *link, const vr_route *route, const vr_cargo *
         return VRAMP_OK;
     size_t threads = vr_min(link->crew->most + 1, link->most_buffers);
     size_t room = (link->buffer_bytes - count * VR_CACHE_LINE) / item_bytes;
-    size_t share = vr_max(vr_divide_up(route->places, threads), LEAST_STRETCH_BYTES / item_bytes);
+    size_t effort = item_bytes + count * ROW_BYTES * vr_route_rows(route) / route->places;
+    size_t share = vr_max(vr_divide_up(route->places, threads), LEAST_STRETCH_BYTES / effort);
     transfer t = {.link = link,
                   .route = route,
                   .cargo = cargo,
