@@ -31,12 +31,18 @@ void fixture_require_device(void)
 int fixture_open(void **state)
 {
     (void)state;
+    fixture_open_sized(16 * GIB);
+    return 0;
+}
+
+void fixture_open_sized(size_t host_bytes)
+{
     static vramp_device *keeper; /* a CUDA context takes half a second to make */
     unsetenv("VRAMP_LIMIT");
     unsetenv("VRAMP_TRACE");
     vramp_device_options options = {.struct_size = sizeof options,
                                     .name = fixture_on_gpu() ? getenv("VRAMP_TEST_DEVICE") : "host",
-                                    .host_bytes = 16 * GIB};
+                                    .host_bytes = host_bytes};
     if (fixture_on_gpu() && !keeper)
         OK(vramp_device_open(&options, &keeper));
     f = (fixture){0};
@@ -52,7 +58,6 @@ int fixture_open(void **state)
     fill_on(f.differs + 4, 7, 0, f.a);
     compare_on(f.differs + 4, 7, 0, f.a);
     OK(vramp_stream_synchronize(f.a));
-    return 0;
 }
 
 int fixture_close(void **state)

@@ -16,6 +16,14 @@
 #define MIB VR_MIB
 #define GIB VR_GIB
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#elif defined(__has_feature)
+#define SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
+#else
+#define SANITIZED 0
+#endif
+
 /* Unlike cmocka's own, this tells static analysis that a failure does not return. */
 _Noreturn void fixture_fail(const char *what, const char *detail, const char *file, int line);
 
@@ -39,6 +47,9 @@ extern fixture f;
 int fixture_open(void **state);
 int fixture_close(void **state);
 #define TEST(name) cmocka_unit_test_setup_teardown(name, fixture_open, fixture_close)
+
+/* The same with another size for the device, if that is `host`. */
+void fixture_open_sized(size_t host_bytes);
 
 /* Exits with 77, a skip, if the tests are for a GPU and there is none. */
 void fixture_require_device(void);

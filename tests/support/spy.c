@@ -8,9 +8,7 @@ spy_state spy;
 
 static spy_fault fault;
 static atomic_long steps; /* of the fault's kind, since it was injected */
-static atomic_bool armed;
-
-/* Faults are for the test's own thread, not for the host backend's workers. */
+static atomic_bool armed, anywhere;
 static _Thread_local bool injecting_thread;
 
 static struct {
@@ -23,7 +21,7 @@ static struct {
 
 static bool fails(bool driver)
 {
-    if (!atomic_load(&armed) || !injecting_thread || fault.in_driver != driver)
+    if (!atomic_load(&armed) || !(injecting_thread || anywhere) || fault.in_driver != driver)
         return false;
     long step = atomic_fetch_add(&steps, 1) + 1;
     return step == fault.nth || (fault.for_good && step > fault.nth);
@@ -43,9 +41,16 @@ void spy_inject(spy_fault wanted)
     atomic_store(&vr_memory_hook, allow_allocation);
 }
 
+void spy_inject_anywhere(spy_fault wanted)
+{
+    atomic_store(&anywhere, true);
+    spy_inject(wanted);
+}
+
 bool spy_heal(void)
 {
     atomic_store(&armed, false);
+    atomic_store(&anywhere, false);
     atomic_store(&vr_memory_hook, NULL);
     return atomic_load(&steps) >= fault.nth;
 }
@@ -53,7 +58,12 @@ bool spy_heal(void)
 static vramp_status begin_call(void)
 {
     spy.calls++;
-    return fails(true) ? vr_fail_driver(fault.status, 999, "a planted fault") : VRAMP_OK;
+    if (!fails(true))
+        return VRAMP_OK;
+    /* A device that has failed for good does no more work, and nobody could wait for any. */
+    if (fault.for_good && anywhere)
+        spy.inner.ops->synchronize(spy.inner.self);
+    return vr_fail_driver(fault.status, 999, "a planted fault");
 }
 
 #define FORWARD(op, ...)                                                                           \
@@ -91,7 +101,9 @@ static vramp_status forbid_in_capture(void *stream)
 
 static vramp_status memory_info(void *self, size_t *free_bytes, size_t *total_bytes)
 {
-    return FORWARD(memory_info, free_bytes, total_bytes);
+    vramp_status status = FORWARD(memory_info, free_bytes, total_bytes);
+    spy.memory_queries++;
+    return status;
 }
 
 static vramp_status synchronize(void *self)
@@ -173,7 +185,16 @@ static vramp_status pinned_free(void *self, uintptr_t address)
 
 static vramp_status stream_create(void *self, void **stream)
 {
-    return FORWARD(stream_create, stream);
+    VR_TRY(FORWARD(stream_create, stream));
+    spy.streams++;
+    return VRAMP_OK;
+}
+
+/* Never failed, since nobody could do anything about it. */
+static vramp_status stream_destroy(void *self, void *stream)
+{
+    spy.streams--;
+    return spy.inner.ops->stream_destroy(self, stream);
 }
 
 static vramp_status stream_capture(void *self, void *stream, uint64_t *id)
@@ -238,6 +259,48 @@ static vramp_status copy(void *self, void *stream, void *to, const void *from, s
     return FORWARD(copy, stream, to, from, bytes);
 }
 
+static vramp_status copy_2d(void *self, void *stream, const vr_copy_2d *rows)
+{
+    spy.bytes_copied += (long)(rows->width * rows->rows);
+    return FORWARD(copy_2d, stream, rows);
+}
+
+static vramp_status stream_call(void *self, void *stream, void (*function)(void *), void *context)
+{
+    return FORWARD(stream_call, stream, function, context);
+}
+
+static vramp_status context_push(void *self)
+{
+    VR_TRY(begin_call());
+    return spy.inner.ops->context_push(self);
+}
+
+static vramp_status memory_kind(void *self, const void *memory, size_t bytes, vr_memory_kind *kind)
+{
+    return FORWARD(memory_kind, memory, bytes, kind);
+}
+
+static vramp_status make_timer(void *self, void **event)
+{
+    return FORWARD(timer_create, event);
+}
+
+static vramp_status timer_read(void *self, void *start, void *end, double *seconds)
+{
+    return FORWARD(timer_read, start, end, seconds);
+}
+
+static vramp_status tally(void *self, void *stream, const vr_terms *terms)
+{
+    return FORWARD(tally, stream, terms);
+}
+
+static vramp_status restore(void *self, void *stream, const vr_restore *items)
+{
+    return FORWARD(restore, stream, items);
+}
+
 static vramp_status add_step(const void *data, uint32_t pattern, size_t bytes, uint32_t *differs)
 {
     spy_graph *graph = capture.graph;
@@ -285,6 +348,8 @@ void spy_attach(vramp_device *device)
     ops.pinned_alloc = pinned_alloc;
     ops.pinned_free = pinned_free;
     ops.stream_create = stream_create;
+    ops.stream_destroy = stream_destroy;
+    ops.stream_call = stream_call;
     ops.stream_capture = stream_capture;
     ops.stream_id = stream_id;
     ops.stream_query = stream_query;
@@ -295,6 +360,13 @@ void spy_attach(vramp_device *device)
     ops.event_query = event_query;
     ops.event_synchronize = event_synchronize;
     ops.copy = copy;
+    ops.copy_2d = copy_2d;
+    ops.context_push = context_push;
+    ops.memory_kind = memory_kind;
+    ops.timer_create = make_timer;
+    ops.timer_read = timer_read;
+    ops.tally = tally;
+    ops.restore = restore;
     ops.fill = fill;
     ops.compare = compare;
     device->driver.ops = &ops;

@@ -13,6 +13,8 @@ typedef struct spy_state {
     atomic_long host_waits; /* for an event, a stream or the device */
     atomic_long device_waits;
     atomic_long bytes_copied;
+    atomic_long memory_queries;
+    atomic_long streams; /* made, less those destroyed */
     atomic_long reserved_bytes, chunks, mappings, allocations;
     atomic_long ruined_captures;                /* calls that CUDA would have answered so */
     size_t largest_reservation, largest_pinned; /* 0: any */
@@ -30,7 +32,9 @@ typedef struct spy_fault {
     vramp_status status; /* for a driver call */
 } spy_fault;
 
+/* On the calling thread alone, or on whichever thread gets there. */
 void spy_inject(spy_fault wanted);
+void spy_inject_anywhere(spy_fault wanted);
 
 /* Stops failing, and says whether the fault was reached. */
 bool spy_heal(void);
