@@ -47,6 +47,7 @@ test-gpu:
 
 bench: all
 	"$(BUILD)/bin/vramp-bench" pool
+	"$(BUILD)/bin/vramp-bench" job
 
 # The loader finds a new library in a system folder only once its cache is rebuilt.
 install: all

@@ -11,6 +11,7 @@ static const struct {
     int (*main)(bench *run, int argc, char **argv);
 } suites[] = {
     {"pool", "the pool's speed and memory use, beside other allocators", pool_suite_main},
+    {"job", "jobs larger than their limit, beside plain loops and targets", job_suite_main},
 };
 
 enum {

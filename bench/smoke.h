@@ -1,0 +1,26 @@
+/* What the suites' smoke tests share. Each check says on standard error what it found wrong. */
+#ifndef VRAMP_BENCH_SMOKE_H
+#define VRAMP_BENCH_SMOKE_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+enum {
+    EXIT_SKIPPED = 77
+};
+
+/* Far below any real figure: it only tells a measurement from none. */
+#define POSITIVE 1e-9
+
+/* Whether `device` is a GPU and there is none. */
+bool smoke_lacks_device(const char *device);
+
+/* Returns the report, or NULL unless the program printed one JSON object and exited so. */
+json_t *smoke_run(char *const *argv, int exit_status);
+
+bool smoke_has_row(const json_t *report, const char *case_name, const char *subject,
+                   const char *unit, double least);
+bool smoke_has_row_count(const json_t *report, size_t count);
+bool smoke_names_device(const json_t *report, const char *device);
+
+#endif
