@@ -71,8 +71,9 @@ static void j6_arrays_over_4_gib_under_a_sparse_mask(void **state)
 {
     (void)state;
     for (uint64_t flags = 0; flags <= VRAMP_JOB_PACKED; flags++) {
+        /* One packed segment would do, but walking its box takes many seconds. */
         BEGIN(.shape = {POSITIONS / MIB, KIB, KIB}, .halo = {0, 1, 1}, .flags = flags,
-              .max_items = 4096);
+              .max_extent = {1, 64, 64});
         t.options.mask = marked_bytes();
         uint64_t *in = sparse_scratch(8 * POSITIONS), *out = sparse_scratch(8 * POSITIONS);
         for (size_t i = 0; i < VR_COUNT(marks); i++)

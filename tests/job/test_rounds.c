@@ -47,27 +47,31 @@ static void what_fits_stays_when_not_all_does(void **state)
     assert_in_range(REPORT.resident_segments, 4, REPORT.segments - 1);
 }
 
-static int stop_after_the_second(size_t round)
+/* Odd and even, since state changes buffers each round. */
+static size_t whole_rounds;
+
+static int stop_early(size_t round)
 {
-    return round == 1;
+    return round + 1 == whole_rounds;
 }
 
 static void the_round_callback_stops_early(void **state)
 {
     (void)state;
-    for (size_t i = 0; i < VR_COUNT(limits); i++) {
-        begin_plane(4, 1, limits[i]);
-        t.after_round = stop_after_the_second;
+    for (size_t i = 0; i < 2 * VR_COUNT(limits); i++) {
+        whole_rounds = 1 + i % 2;
+        begin_plane(4, 1, limits[i / 2]);
+        t.after_round = stop_early;
         OK(run_trial());
-        assert_int_equal(REPORT.rounds, 2);
+        assert_int_equal(REPORT.rounds, whole_rounds);
     }
 }
 
 static vramp_status failure;
 
-static vramp_status fail_late_in_the_third_round(const vramp_segment *s)
+static vramp_status fail_late_in_a_round(const vramp_segment *s)
 {
-    if (t.done_items < s->job_items * 11 / 4)
+    if (t.done_items < s->job_items * (4 * whole_rounds + 3) / 4)
         return VRAMP_OK;
     if (failure != VRAMP_ERROR_CANCELLED)
         return failure;
@@ -80,12 +84,13 @@ static void after_a_failure_the_state_is_the_last_whole_rounds(void **state)
     (void)state;
     static const vramp_status failures[] = {VRAMP_ERROR_CALLBACK, VRAMP_ERROR_CANCELLED,
                                             VRAMP_ERROR_DEVICE_MEMORY};
-    for (size_t i = 0; i < VR_COUNT(limits) * VR_COUNT(failures); i++) {
-        failure = failures[i / VR_COUNT(limits)];
-        begin_plane(3, i % 2, limits[i % VR_COUNT(limits)]);
-        t.before = fail_late_in_the_third_round;
+    for (size_t i = 0; i < 18; i++) {
+        failure = failures[i / 6];
+        whole_rounds = 1 + i / 3 % 2;
+        begin_plane(3, i / 2 % 2, limits[i % 3]);
+        t.before = fail_late_in_a_round;
         EXPECT(failure, run_trial());
-        assert_int_equal(REPORT.rounds, 2);
+        assert_int_equal(REPORT.rounds, whole_rounds);
     }
 }
 
