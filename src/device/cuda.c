@@ -344,7 +344,7 @@ static vramp_status compare(void *self, void *stream, const void *data, uint32_t
 static vramp_status tally(void *self, void *stream, const vr_terms *terms)
 {
     /* Each thread clears and merges a tally of its own, so it needs many terms. */
-    size_t threads = vr_min(terms->count / 64, 256 * VR_KIB);
+    size_t threads = vr_min(terms->count / 64, 128 * VR_KIB);
     return launch(self, stream, VR_CUDA_TALLY, threads, (void *[]){(void *)terms});
 }
 

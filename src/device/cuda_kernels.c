@@ -69,8 +69,7 @@ static const char compare[] = HEADER
     "}\n";
 
 /* Each thread fills digits of its own, and merges them into its block's tally, and that into the
- * result. Threads 68 and 69 see to the two keys. A thread loads one term at a time, so it
- * prefetches. */
+ * result. Threads 68 and 69 see to the two keys. */
 static const char tally[] = HEADER
     ".visible .entry run(.param .align 8 .b8 terms[48])\n"
     "{\n"
@@ -116,10 +115,6 @@ static const char tally[] = HEADER
     "    @!%wide ld.global.f32 %single, [%at];\n"
     "    @!%wide cvt.f64.f32 %bits, %single;\n"
     "    add.u64 %index, %index, %step;\n"
-    "    mad.lo.u64 %part, %step, 3, %index;\n"
-    "    setp.lt.u64 %yes, %part, %count;\n"
-    "    mad.lo.u64 %at, %part, %stride, %data;\n"
-    "    @%yes prefetch.global.L2 [%at];\n"
     "    setp.ne.u32 %yes, %kind, 2;\n"
     "    @%yes bra TERM;\n"
     "    shr.s64 %sign, %bits, 63;\n"

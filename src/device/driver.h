@@ -73,7 +73,8 @@ typedef struct vr_driver_ops {
     vramp_status (*plain_free)(void *self, uintptr_t address);
     vramp_status (*pinned_alloc)(void *self, size_t bytes, uintptr_t *address);
     vramp_status (*pinned_free)(void *self, uintptr_t address);
-    /* Pins the caller's memory. One copy cannot span two such ranges. */
+    /* Pins the caller's memory. One copy cannot span two such ranges. On a GPU, unpinning waits
+     * for the whole device. */
     vramp_status (*pin)(void *self, void *memory, size_t bytes);
     vramp_status (*unpin)(void *self, void *memory);
     vramp_status (*memory_kind)(void *self, const void *memory, size_t bytes, vr_memory_kind *kind);

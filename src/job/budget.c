@@ -12,7 +12,7 @@ vramp_status vr_station_look(vr_station *station)
     const vramp_job_options *options = &station->job->options;
     vramp_pool_stats stats = {.struct_size = sizeof stats};
     VR_TRY(vramp_pool_query(station->pool, &stats));
-    if (!station->begun)
+    if (!station->own_bytes)
         station->stranded = vr_subtract(stats.stranded_bytes, stats.quarantined_bytes + ROUNDING);
     size_t others = vr_subtract(stats.live_bytes, station->own_bytes) + station->stranded;
     size_t room = vr_subtract(stats.limit_bytes, others);

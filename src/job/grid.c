@@ -252,8 +252,10 @@ size_t vr_grid_next_run(const vr_grid *grid, size_t *position, size_t end)
     size_t at = *position;
     if (!grid->mask)
         return end - at;
-    while (end - at >= 8 && !word_at(grid->mask + at))
-        at += 8;
+    while (end - at >= 8 && !word_at(grid->mask + at)) {
+        size_t block = at >> grid->rank_shift, next = (block + 1) << grid->rank_shift;
+        at = next <= end && grid->ranks[block + 1] == grid->ranks[block] ? next : at + 8;
+    }
     while (at < end && !grid->mask[at])
         at++;
     *position = at;

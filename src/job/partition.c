@@ -291,6 +291,24 @@ static vramp_status rebalance(const attempt *found, const vr_piece *piece, size_
     return status == VRAMP_ERROR_OVER_LIMIT ? VRAMP_OK : status;
 }
 
+/* With a mask and uncut axes, a part may have been given more pieces than it can become. */
+static vramp_status top_up(const vr_domain *domain, vr_pieces *pieces, size_t count)
+{
+    for (size_t before = 0; before < pieces->count && pieces->count < count;) {
+        before = pieces->count;
+        for (size_t i = 0; i < before && pieces->count < count; i++) {
+            vr_piece halves[2];
+            if (!vr_partition_cut(domain, &pieces->items[i], 1, 2, halves))
+                continue;
+            if (!vr_vector_room(pieces, 1))
+                return vr_fail_memory();
+            pieces->items[i] = halves[0];
+            pieces->items[pieces->count++] = halves[1];
+        }
+    }
+    return VRAMP_OK;
+}
+
 vramp_status vr_partition(const vr_domain *domain, const vr_piece *piece, size_t cap, size_t count,
                           vr_pieces *pieces, size_t *least_cap)
 {
@@ -304,7 +322,9 @@ vramp_status vr_partition(const vr_domain *domain, const vr_piece *piece, size_t
     for (unsigned axis = 0; !domain->grid.mask && axis < VR_AXES; axis++)
         slabs *= slabs_needed(domain, piece, axis);
     VR_TRY(search(&a, piece, vr_max(vr_max(least, slabs), count), least_cap));
-    return a.by_volume ? rebalance(&a, piece, count) : VRAMP_OK;
+    if (a.by_volume)
+        VR_TRY(rebalance(&a, piece, count));
+    return top_up(domain, pieces, count);
 }
 
 vramp_status vramp_partition_walk(const vramp_job_options *options, vramp_segment_visit_fn visit,

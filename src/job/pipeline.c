@@ -87,7 +87,7 @@ static vramp_status pop(pipeline *p, vr_task *task, bool *found)
         station->stale = station->budget / 5 > station->capped_for / 4;
         if (!station->stale)
             VR_TRY(vr_queue_split(station, station->cap, 1, &(bool){false}));
-        next = &station->todo.items[station->todo.count - 1];
+        next = vr_queue_next(station);
     }
     station->stale = station->stale || !suits(p, next);
     if (station->stale)
@@ -232,7 +232,7 @@ static vramp_status choose_anew(vr_station *station, bool frugal)
 {
     VR_TRY(vr_station_look(station));
     vr_job_lock(station->job);
-    size_t size = station->todo.items[station->todo.count - 1].piece.size;
+    size_t size = vr_queue_next(station)->piece.size;
     vr_station_choose(station, true);
     bool fits = size <= station->cap;
     vramp_status status = VRAMP_OK;
@@ -255,7 +255,9 @@ static vramp_status prepare(pipeline *p)
 {
     vr_station *station = p->station;
     const vr_fields *fields = &station->job->fields;
-    if (station->stale) {
+    const vr_task *next = vr_queue_next(station);
+    if (station->stale ||
+        (!station->frame_items && !next->stays && next->piece.size > station->cap)) {
         vr_station_free_frames(station);
         VR_TRY(vr_residents_evict(station));
         VR_TRY(choose_anew(station, p->frugal));
@@ -266,7 +268,7 @@ static vramp_status prepare(pipeline *p)
     if (!largest)
         return VRAMP_OK;
     VR_TRY(vr_shadows_check(station->job));
-    const vr_task *next = &station->todo.items[station->todo.count - 1];
+    next = vr_queue_next(station);
     size_t items =
         vr_max(p->frugal ? 0 : vr_min(largest, station->cap), next->stays ? 1 : next->piece.size);
     for (size_t i = 0; i < p->depth; i++)
@@ -299,7 +301,7 @@ static vramp_status recover(pipeline *p, const vr_failure *failure)
     station->stale = true;
 
     vr_job_lock(job);
-    vr_piece failed = station->todo.items[station->todo.count - 1].piece;
+    vr_piece failed = vr_queue_next(station)->piece;
     size_t others = station->todo.count - 1;
     bool split = false;
     vramp_status status = crowded && p->shortage == OF_FRAMES

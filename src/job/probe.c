@@ -7,7 +7,7 @@
 #define SMALLEST_SAMPLE 60
 #define LEAST_TOP 400 /* below it, three sizes from about 100 are too close together */
 #define LEAST_SAMPLES 3
-#define MOST_RUNGS 8
+#define MOST_RUNGS 6
 
 /* The driver's own bookkeeping comes in such steps. */
 #define OUTSIDE_NOISE (2 * VR_CHUNK_UNIT)
@@ -46,7 +46,7 @@ static void build_ladder(const vramp_job *job, ladder *l)
         if (piece.size == before)
             break;
     }
-    size_t size = core_size(domain, &piece), tenths = size >= 4000 ? 33 : 19;
+    size_t size = core_size(domain, &piece), tenths = size >= 60000 ? 57 : size >= 2500 ? 33 : 19;
     for (; size && l->count < MOST_RUNGS && (size >= SMALLEST_SAMPLE || l->count < LEAST_SAMPLES);
          size = size * 10 / tenths) {
         vr_partition_sample(domain, &piece, size);
@@ -78,7 +78,7 @@ static vramp_status fly(vr_station *station, const vr_piece *piece, vr_usage *us
     vr_failure_keep(&failure, status);
     vr_job_fail(station->job, vr_station_drain(station));
     vr_station_free_frames(station);
-    flight->load.traffic = (vr_traffic){0};
+    vr_flight_account(flight);
     return vr_failure_raise(&failure);
 }
 
@@ -213,8 +213,9 @@ vramp_status vr_job_probe(vramp_job *job)
             status = probe_station(station, &l);
     }
     vr_job_lock(job);
-    job->report.basis = basis;
-    job->report.probe_seconds = l.count ? vr_seconds() - start : 0;
+    /* What the probes copied is no part of the run. */
+    job->report =
+        (vramp_job_report){.basis = basis, .probe_seconds = l.count ? vr_seconds() - start : 0};
     vr_job_unlock(job);
     return status;
 }

@@ -65,14 +65,13 @@ vramp_status vr_queue_peek(vr_station *station, vr_task **task)
     VR_EACH_STATION (station->job, other)
         if (!station->todo.count && !other->held)
             VR_TRY(take_from(station, other));
-    if (station->todo.count)
-        *task = &station->todo.items[station->todo.count - 1];
+    *task = vr_queue_next(station);
     return VRAMP_OK;
 }
 
 vramp_status vr_queue_split(vr_station *station, size_t cap, size_t count, bool *split)
 {
-    vr_task task = station->todo.items[station->todo.count - 1];
+    vr_task task = *vr_queue_next(station);
     vr_pieces pieces = {0};
     vramp_status status =
         vr_partition(&station->job->domain, &task.piece, cap, count, &pieces, &(size_t){0});

@@ -169,7 +169,7 @@ static void deliver(vr_station *station, vr_task *task, bool succeeded)
 {
     const vramp_job *job = station->job;
     bool resident = task->residence && task->residence->age;
-    if (resident && (job->round || succeeded))
+    if (resident && job->round)
         fetch(station, task, succeeded ? VR_STATE | VR_OUTPUT : VR_STATE, VR_ZONE_CORE, false, 0);
     for (size_t i = 0; !resident && job->round % 2 && i < job->fields.count; i++)
         if (job->shadows[i])

@@ -116,7 +116,7 @@ static void begin_box(vr_walk *walk)
 
 vr_walk vr_walk_begin(const vr_route *route)
 {
-    vr_walk walk = {.route = route, .part = route->from, .left = SIZE_MAX};
+    vr_walk walk = {.route = route, .part = route->from};
     begin_box(&walk);
     return walk;
 }
@@ -153,10 +153,8 @@ bool vr_walk_next(vr_walk *walk, vr_span *span)
     if (walk->walked == walk->row.length) {
         walk->walked = 0;
         if (!vr_row_next(route->grid, box_of(walk), &walk->row)) {
-            if (++walk->part >= route->to) {
-                walk->left = 0;
+            if (++walk->part >= route->to)
                 return false;
-            }
             begin_box(walk);
         }
     }
@@ -172,19 +170,27 @@ bool vr_walk_next(vr_walk *walk, vr_span *span)
 size_t vr_walk_split(vr_walk *walk, size_t most, vr_walk *stretch)
 {
     const vr_route *route = walk->route;
-    size_t places = 0;
-    vr_span span;
+    size_t places = 0, reach = SIZE_MAX;
     *stretch = *walk;
     stretch->left = 0;
-    /* No more positions at a time than there is room for items; the last eighth would be slow. */
-    while (walk->left && places < most - most / 8) {
-        walk->left = most - places;
-        if (!vr_walk_next(walk, &span))
+    /* Filling the last eighth would take many small steps. */
+    while (places < most - most / 8) {
+        vr_walk ahead = *walk;
+        vr_span span;
+        ahead.left = route->packed ? reach : most - places;
+        if (!vr_walk_next(&ahead, &span))
             break;
-        walk->left = SIZE_MAX;
-        stretch->left += span.end - span.first;
-        places += route->packed ? vr_grid_count_range(route->grid, span.first, span.end)
-                                : span.end - span.first;
+        size_t length = span.end - span.first;
+        size_t more =
+            route->packed ? vr_grid_count_range(route->grid, span.first, span.end) : length;
+        if (more > most - places) {
+            reach = vr_max(length / 2, most - places);
+            continue;
+        }
+        *walk = ahead;
+        stretch->left += length;
+        places += more;
+        reach = more ? reach : vr_multiply(reach, 2);
     }
     return places;
 }

@@ -66,6 +66,7 @@ typedef struct vr_span {
     size_t clip_first, clip_end; /* within the two above */
 } vr_span;
 
+/* Only its stretches can be walked. */
 vr_walk vr_walk_begin(const vr_route *route);
 bool vr_walk_next(vr_walk *walk, vr_span *span);
 

@@ -83,7 +83,7 @@ struct vr_station {
 
     /* Memory. */
     size_t budget, usable; /* the second leaves room for the pool's rounding */
-    size_t stranded;       /* by others, when the job was planned */
+    size_t stranded;       /* by others, as of when it last had no blocks */
     size_t own_bytes;      /* live in the pool */
     vr_frame whole, frames[2];
     size_t frame_items; /* 0: there are none */
@@ -263,6 +263,12 @@ vramp_status vr_queue_reserve(vr_station *station, size_t count);
 
 /* Replaces the tasks, for which there is room. */
 void vr_queue_fill(vr_station *station, const vr_pieces *pieces, bool written);
+
+/* NULL if there is none. */
+static inline vr_task *vr_queue_next(const vr_station *station)
+{
+    return station->todo.count ? &station->todo.items[station->todo.count - 1] : NULL;
+}
 
 /* The next task, if need be from another station; *task is NULL if there is none. */
 vramp_status vr_queue_peek(vr_station *station, vr_task **task);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 #define DRIVER(link, op, ...) VR_DRIVER(&(link)->stream->device->driver, op, __VA_ARGS__)
 
@@ -57,8 +58,13 @@ static vramp_status free_buffer(vr_link *link, vr_buffer *buffer)
 {
     if (buffer->event)
         DRIVER(link, event_destroy, buffer->event);
-    vramp_status status =
-        buffer->memory ? DRIVER(link, pinned_free, (uintptr_t)buffer->memory) : VRAMP_OK;
+    /* Pages that stay pinned must stay mapped, or the driver would take their successors for them.
+     * So a failure is worth a second try. */
+    vramp_status status = VRAMP_OK;
+    if (buffer->memory && DRIVER(link, unpin, buffer->memory) != VRAMP_OK)
+        status = DRIVER(link, unpin, buffer->memory);
+    if (status == VRAMP_OK)
+        vr_free_pages(buffer->memory, link->buffer_bytes);
     vr_free(buffer);
     link->buffers--;
     return status;
@@ -98,15 +104,31 @@ static void return_buffer(vr_link *link, vr_buffer *buffer)
     link->newest = buffer;
 }
 
+/* Most of the cost is in faulting the pages in. The driver's own allocator does that under a lock,
+ * and here each thread does its own. */
+static vramp_status pin_pages(const vr_link *link, vr_buffer *buffer)
+{
+    char *pages = vr_alloc_pages(link->buffer_bytes);
+    if (!pages)
+        return vr_fail(VRAMP_ERROR_HOST_MEMORY, "no host memory for a staging buffer of %s",
+                       VR_SIZE(link->buffer_bytes));
+    madvise(pages, link->buffer_bytes, MADV_DONTFORK);
+    for (size_t at = 0; at < link->buffer_bytes; at += 4 * VR_KIB)
+        pages[at] = 0;
+    vramp_status status = DRIVER(link, pin, pages, link->buffer_bytes);
+    if (status == VRAMP_OK)
+        buffer->memory = pages;
+    else
+        vr_free_pages(pages, link->buffer_bytes);
+    return status;
+}
+
 static vramp_status ready_buffer(const vr_link *link, vr_buffer *buffer)
 {
-    uintptr_t address = 0;
     if (!buffer->event)
         VR_TRY(DRIVER(link, event_create, &buffer->event));
-    if (!buffer->memory) {
-        VR_TRY(DRIVER(link, pinned_alloc, link->buffer_bytes, &address));
-        buffer->memory = (char *)address;
-    }
+    if (!buffer->memory)
+        VR_TRY(pin_pages(link, buffer));
     return link->inward ? DRIVER(link, event_synchronize, buffer->event) : VRAMP_OK;
 }
 

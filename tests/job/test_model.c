@@ -6,7 +6,7 @@
 
 #define FAR 50000000
 
-static const size_t sizes[] = {2782, 77, 100000, 255, 843, 9182, 30303};
+static const size_t sizes[] = {3077, 94, 100000, 539, 17543};
 
 static vramp_model fit(size_t (*cost)(size_t))
 {
