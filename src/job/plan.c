@@ -61,7 +61,7 @@ static size_t weigh(const vramp_job *job, share *shares)
     }
     if (!left)
         return total;
-    for (share *s = shares; s < shares + job->station_count; s++) {
+    for (share *s = shares; total && s < shares + job->station_count; s++) {
         if (!s->weight)
             continue;
         size_t most = vr_max(vr_subtract(left, --active), vr_min(left, 1));
