@@ -84,7 +84,7 @@ typedef struct vramp_segment {
 
     /* The rest is set only for the job's callback. */
     vramp_pool *pool;     /* allocate from it, so that the peak is counted exactly */
-    vramp_stream *stream; /* queue the work on it, or finish the work before returning */
+    vramp_stream *stream; /* the data is ready for work that is queued on it */
     size_t round;         /* from 0 */
     int probe;            /* nonzero: the results are dropped, but allocate as much as usual */
     /* A device pointer for each of the job's arrays, aligned to 256 bytes. Do not write to inputs,
@@ -104,7 +104,8 @@ typedef struct vramp_segment {
 } vramp_segment;
 
 /* Processes one segment. It need not wait for the work that it queues. On a GPU, the device's
- * context is current; on `host`, the data is ready and it may compute on the spot.
+ * context is current, and work on any other stream must first wait for `stream` and then be waited
+ * for. On `host`, the data is ready and it may compute on the spot.
  *
  * Before it returns a failure it frees what it allocated. An out-of-memory status has the segment
  * split and done again; any other fails the job. For a failure of your own, see vramp_error_set.
@@ -156,7 +157,7 @@ typedef int (*vramp_round_fn)(void *context, size_t round);
 #define VRAMP_JOB_PACKED 1U       /* segments are packed, and not dense */
 #define VRAMP_JOB_NO_POSITIONS 2U /* spares packed segments their `positions` */
 #define VRAMP_JOB_UNMANAGED 4U    /* no probes, no budget, no retries: only the cuts you ask for */
-#define VRAMP_JOB_KEEP_PARTIAL 8U /* a failed run leaves its finished segments in the outputs */
+#define VRAMP_JOB_KEEP_PARTIAL 8U /* a failed run leaves what it has written of the outputs */
 #define VRAMP_JOB_POISON 16U      /* for tests: all buffers are filled with 0xFF before each use */
 
 typedef struct vramp_job_options {
@@ -227,7 +228,7 @@ vramp_status vramp_job_plan(vramp_job *job);
  *
  * After a failure, outputs that had been written are filled with 0xFF bytes, which are NaN as
  * floats. State is as the last whole round left it, unless the device itself has failed. The
- * exception is a job of one round with no halo, whose state is updated in place, by segments. */
+ * exception is a job of one round, which works in place: finished segments have their new state. */
 vramp_status vramp_job_run(vramp_job *job);
 
 /* Makes the probe, plan or run in progress, or else the next, end with VRAMP_ERROR_CANCELLED once

@@ -267,7 +267,7 @@ static vramp_status event_synchronize(void *self, void *event)
 
 static vramp_status timer_create_event(void *self, void **event)
 {
-    return CALL(self, cuEventCreate, event, 0);
+    return CALL(self, cuEventCreate, event, VR_CU_EVENT_BLOCKING);
 }
 
 static vramp_status timer_read(void *self, void *start, void *end, double *seconds)

@@ -98,7 +98,8 @@ typedef struct vr_driver_ops {
     vramp_status (*event_record)(void *self, void *event, void *stream);
     vramp_status (*event_query)(void *self, void *event, bool *passed);
     vramp_status (*event_synchronize)(void *self, void *event);
-    /* A timer is an event that notes the time. Both have passed when they are read. */
+    /* A timer is an event that notes the time, and whose waiters sleep. Both have passed when they
+     * are read. */
     vramp_status (*timer_create)(void *self, void **event);
     vramp_status (*timer_read)(void *self, void *start, void *end, double *seconds);
 

@@ -14,8 +14,15 @@ vramp_status vr_station_look(vr_station *station)
     VR_TRY(vramp_pool_query(station->pool, &stats));
     if (!station->own_bytes)
         station->stranded = vr_subtract(stats.stranded_bytes, stats.quarantined_bytes + ROUNDING);
-    size_t others = vr_subtract(stats.live_bytes, station->own_bytes) + station->stranded;
-    size_t room = vr_subtract(stats.limit_bytes, others);
+    size_t live = vr_subtract(stats.live_bytes, station->own_bytes);
+    size_t room = vr_subtract(stats.limit_bytes, live + station->stranded);
+    /* What callbacks kept may have been freed since. */
+    if (!station->report.kept_bytes)
+        station->live_before = live;
+    vr_job_lock(station->job);
+    station->report.kept_bytes =
+        vr_min(station->report.kept_bytes, vr_subtract(live, station->live_before));
+    vr_job_unlock(station->job);
     size_t limit = vr_subtract(options->limit_bytes, station->report.kept_bytes);
     station->budget = (size_t)((double)vr_min(room, limit) * options->safety);
     station->usable = vr_min(station->budget, room - vr_min(room / 4, ROUNDING + room / 128));
@@ -38,7 +45,7 @@ size_t vr_station_need(const vr_station *station, size_t items, size_t depth)
 size_t vr_station_capacity(const vr_station *station, size_t bytes, size_t depth)
 {
     const vramp_job *job = station->job;
-    size_t bound = vr_min(vr_fields_most_items(&job->fields), station->ceiling);
+    size_t bound = vr_min(vr_fields_most_items(&job->fields), station->ceiling.items);
     size_t low = 0, high = vr_min(bound, job->whole.size);
     if (!vr_job_managed(job) || vr_station_need(station, high, depth) <= bytes)
         return bound;
@@ -63,7 +70,6 @@ void vr_station_choose(vr_station *station, bool alone)
     size_t two = vr_station_capacity(station, station->usable, 2);
     station->depth = !alone && vr_station_tolerates(station, two, one) ? 2 : 1;
     station->cap = station->depth == 2 ? two : one;
-    station->capped_for = station->budget;
     station->stale = false;
 }
 

@@ -102,7 +102,7 @@ static vramp_status load_all(vr_flight *flight)
     vr_station *station = flight->station;
     const vramp_job *job = station->job;
     if (!flight->task.residence)
-        vr_parts_init(&flight->parts, &job->domain, &flight->task.piece, false);
+        vr_job_parts(job, &flight->task, &flight->parts);
     vr_neighbours neighbours;
     vramp_status status =
         vr_neighbours_init(&neighbours, &job->fields, &job->domain.grid, &flight->parts);
@@ -198,8 +198,9 @@ static vramp_status call(vr_flight *flight, vr_usage *usage, bool *own_failure)
     vr_station *station = flight->station;
     const vramp_job *job = station->job;
     const vr_driver *driver = &station->device->driver;
-    /* Later rounds are often short, and repeat the first. */
-    VR_TRY(vr_watch_begin(&station->watch, !job->round || station->report.outside_bytes));
+    /* Later rounds are often short, and repeat the second. */
+    VR_TRY(vr_watch_begin(&station->watch, job->round < 2 || station->report.outside_bytes ||
+                                               station->ceiling.last_failure.size));
     vr_failure failure = {0};
     vr_failure_keep(&failure, driver->ops->context_push(driver->self));
     if (failure.status == VRAMP_OK) {
@@ -245,13 +246,18 @@ static vramp_status end_store(vr_flight *flight)
     return time_leg(flight, &flight->store);
 }
 
-vramp_status vr_flight_fetch(vr_flight *flight, unsigned roles, vr_zone zone, bool fresh,
-                             size_t round)
+static vramp_status fetch(vr_flight *flight, unsigned roles, vr_zone zone, bool fresh, size_t round)
 {
     size_t count = list_cargo(flight, flight->store.cargo, roles,
                               fresh ? flight->next : flight->arrays, round);
     flight->task.written |= (roles & VR_OUTPUT) != 0;
-    VR_TRY(carry(flight, &flight->station->out, zone, count));
+    return carry(flight, &flight->station->out, zone, count);
+}
+
+vramp_status vr_flight_fetch(vr_flight *flight, unsigned roles, vr_zone zone, bool fresh,
+                             size_t round)
+{
+    VR_TRY(fetch(flight, roles, zone, fresh, round));
     return end_store(flight);
 }
 
@@ -270,9 +276,14 @@ vramp_status vr_flight_store(vr_flight *flight)
         VR_TRY(vramp_stream_synchronize(station->out.stream));
         flight->store.traffic.bytes += tally_bytes;
     }
-    return flight->task.residence
-               ? vr_flight_fetch(flight, VR_STATE, VR_ZONE_BORDER, true, job->round + 1)
-               : vr_flight_fetch(flight, VR_STATE | VR_OUTPUT, VR_ZONE_CORE, true, job->round + 1);
+    if (flight->task.residence)
+        return vr_flight_fetch(flight, VR_STATE, VR_ZONE_BORDER, true, job->round + 1);
+    if (!vr_job_in_place(job))
+        return vr_flight_fetch(flight, VR_STATE | vr_job_outputs(job), VR_ZONE_CORE, true,
+                               job->round + 1);
+    VR_TRY(fetch(flight, VR_STATE, VR_ZONE_INTERIOR, true, 0));
+    VR_TRY(fetch(flight, VR_STATE, VR_ZONE_BORDER, true, 1));
+    return vr_flight_fetch(flight, VR_OUTPUT, VR_ZONE_CORE, true, 0);
 }
 
 void vr_flight_account(vr_flight *flight)

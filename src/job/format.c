@@ -60,7 +60,7 @@ static void device_as_text(FILE *out, const device_view *view)
         fprintf(out, " + %.4g B * items^2", model->square_bytes);
     fprintf(out, "\n  %zu segment%s", r->segments, plural(r->segments));
     if (r->segments && r->cap_items != SIZE_MAX)
-        fprintf(out, " of up to %zu items", r->cap_items);
+        fprintf(out, ", planned for up to %zu items each", r->cap_items);
     fprintf(out, "; peak %s predicted, %s true\n", VR_SIZE(r->predicted_peak_bytes),
             VR_SIZE(r->peak_bytes));
     if (r->predicted_outside_bytes || r->outside_bytes)

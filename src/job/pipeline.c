@@ -7,20 +7,13 @@
 
 #include <stdio.h>
 
-typedef enum shortage {
-    NO_SHORTAGE,
-    OF_FRAMES,
-    IN_CALLBACK
-} shortage;
-
 typedef struct pipeline {
     vr_station *station;
     bool frugal; /* one task alone, in a frame of its own size: it has run out of memory before */
     size_t depth;
     size_t taken, computed, landed, streamed;
-    shortage shortage;
-    vr_usage usage; /* of the last callback */
-    size_t needed;  /* by what failed */
+    bool is_short;
+    vr_shortage shortage;
 } pipeline;
 
 static vr_flight *flight_of(const pipeline *p, size_t number)
@@ -53,8 +46,8 @@ static vramp_status start(const pipeline *p, vr_worker *worker, void (*stage)(vo
 static vramp_status note_shortage(pipeline *p, vramp_status status, size_t needed)
 {
     if (vr_short_on_device(status)) {
-        p->shortage = OF_FRAMES;
-        p->needed = needed;
+        p->is_short = true;
+        p->shortage = (vr_shortage){.of_frames = true, .frugal = p->frugal, .needed = needed};
     }
     return status;
 }
@@ -83,10 +76,11 @@ static vramp_status pop(pipeline *p, vr_task *task, bool *found)
     if (!next)
         return VRAMP_OK;
     if (!next->stays && next->piece.size > station->cap && !station->just_chosen) {
-        /* Memory may have come back since the cap was set. */
-        station->stale = station->budget / 5 > station->capped_for / 4;
+        /* There may be room for more than when the cap was set. */
+        station->stale =
+            vr_station_capacity(station, station->usable, station->depth) / 5 > station->cap / 4;
         if (!station->stale)
-            VR_TRY(vr_queue_split(station, station->cap, 1, &(bool){false}));
+            VR_TRY(vr_queue_fit(station, &(bool){false}));
         next = vr_queue_next(station);
     }
     station->stale = station->stale || !suits(p, next);
@@ -122,25 +116,6 @@ static vramp_status take(pipeline *p, bool *found)
     return start(p, &station->loader, load, flight, &flight->load);
 }
 
-static void learn(vr_station *station, const vr_usage *usage, size_t items, bool finished)
-{
-    vramp_job_device_report *report = &station->report;
-    size_t grown = usage->others_highest - usage->others_before;
-    /* What stays may be another program's, unless the callback is known for such things. */
-    size_t outside =
-        vr_model_predict(&station->outside.model, items) ? grown : vr_usage_passing(usage);
-    vr_job_lock(station->job);
-    report->kept_bytes += usage->kept;
-    report->outside_bytes = vr_max(report->outside_bytes, grown);
-    if (finished)
-        vr_estimate_add(&station->cost, items, usage->peak);
-    if (finished && outside)
-        vr_estimate_add(&station->outside, items, outside);
-    vr_job_unlock(station->job);
-    if (finished && items > station->last_failure.size - station->last_failure.size / 4)
-        station->last_failure.size = 0;
-}
-
 static vramp_status blame(const vramp_segment *segment, vramp_status status)
 {
     char where[128];
@@ -156,13 +131,16 @@ static vramp_status compute(pipeline *p)
     vr_station *station = p->station;
     vr_flight *flight = flight_of(p, p->computed);
     bool own_failure;
+    vr_usage usage;
     vr_worker_wait(&station->loader, flight->load.ticket);
     VR_TRY(vr_job_check(station->job));
-    vramp_status status = vr_flight_compute(flight, &p->usage, &own_failure);
-    learn(station, &p->usage, flight->segment.items, status == VRAMP_OK);
+    vramp_status status = vr_flight_compute(flight, &usage, &own_failure);
+    vr_station_learn(station, &usage, flight->segment.items, status == VRAMP_OK);
     if (own_failure && vramp_status_is_out_of_memory(status)) {
-        p->shortage = IN_CALLBACK;
-        p->needed = vr_add(station->own_bytes, vr_max(p->usage.peak, p->usage.wanted));
+        p->is_short = true;
+        p->shortage =
+            (vr_shortage){.frugal = p->frugal,
+                          .needed = vr_add(station->own_bytes, vr_max(usage.peak, usage.wanted))};
     } else if (own_failure) {
         return blame(&flight->segment, status);
     }
@@ -227,29 +205,6 @@ static vramp_status flow(pipeline *p)
     }
 }
 
-/* With a held queue. If the model says that nothing fits, the task is tried as it is. */
-static vramp_status choose_anew(vr_station *station, bool frugal)
-{
-    VR_TRY(vr_station_look(station));
-    vr_job_lock(station->job);
-    size_t size = vr_queue_next(station)->piece.size;
-    vr_station_choose(station, true);
-    bool fits = size <= station->cap;
-    vramp_status status = VRAMP_OK;
-    if (!frugal && (!fits || station->report.segments > 1)) {
-        vr_station_choose(station, false);
-        if (!(fits = size <= station->cap))
-            status = vr_queue_split(station, station->cap, 1, &fits);
-        if (!fits)
-            vr_station_choose(station, true);
-    }
-    if (status == VRAMP_OK && !fits && size > station->cap)
-        status = vr_queue_split(station, station->cap, 1, &fits);
-    vr_job_unlock(station->job);
-    station->just_chosen = true;
-    return status;
-}
-
 /* With a held queue that has a task. */
 static vramp_status prepare(pipeline *p)
 {
@@ -260,14 +215,14 @@ static vramp_status prepare(pipeline *p)
         (!station->frame_items && !next->stays && next->piece.size > station->cap)) {
         vr_station_free_frames(station);
         VR_TRY(vr_residents_evict(station));
-        VR_TRY(choose_anew(station, p->frugal));
+        VR_TRY(vr_station_choose_anew(station, p->frugal));
     }
     p->depth = station->depth;
     VR_TRY(note_shortage(p, vr_station_load_whole(station), fields->whole_bytes));
     size_t largest = station->frame_items ? 0 : vr_queue_largest(station, true);
     if (!largest)
         return VRAMP_OK;
-    VR_TRY(vr_shadows_check(station->job));
+    VR_TRY(vr_shadows_check(station, false));
     next = vr_queue_next(station);
     size_t items =
         vr_max(p->frugal ? 0 : vr_min(largest, station->cap), next->stays ? 1 : next->piece.size);
@@ -280,53 +235,11 @@ static vramp_status prepare(pipeline *p)
                                                             : VRAMP_OK;
 }
 
-/* A failure inside the last one may be a dense spot in the data, and says nothing of other tasks.
- * One beside it, or in the job's own frames, shows that the cap is too high. */
-static bool is_general(const pipeline *p, const vr_piece *failed)
-{
-    const vr_piece *last = &p->station->last_failure;
-    return p->shortage == OF_FRAMES || (last->size && !vr_box_holds(&last->core, &failed->core));
-}
-
-/* With a held queue, whose next task has run out of memory. */
-static vramp_status recover(pipeline *p, const vr_failure *failure)
-{
-    vr_station *station = p->station;
-    vramp_job *job = station->job;
-    bool crowded = station->residents != 0;
-    vr_station_free_frames(station);
-    VR_TRY(vr_residents_evict(station));
-    VR_TRY(vramp_pool_trim(station->pool, 0));
-    station->setbacks += crowded;
-    station->stale = true;
-
-    vr_job_lock(job);
-    vr_piece failed = vr_queue_next(station)->piece;
-    size_t others = station->todo.count - 1;
-    bool split = false;
-    vramp_status status = crowded && p->shortage == OF_FRAMES
-                              ? VRAMP_OK
-                              : vr_queue_split(station, SIZE_MAX, 2, &split);
-    if (split && is_general(p, &failed))
-        station->ceiling =
-            vr_min(station->ceiling, vr_max(station->todo.items[others].piece.size,
-                                            station->todo.items[others + 1].piece.size));
-    station->last_failure = failed;
-    bool hopeless = status == VRAMP_OK && !split && p->frugal;
-    job->report.retries += !hopeless;
-    vr_job_unlock(job);
-    if (!hopeless)
-        return status;
-    vr_frame_free(station, &station->whole);
-    return vr_station_retire(station, vr_station_refuse(station, failed.size, p->needed, failure));
-}
-
 /* *more is false once there is no task for the station. */
 static vramp_status pass(vr_station *station, bool *frugal, bool *more)
 {
     vramp_job *job = station->job;
     pipeline p = {.station = station, .frugal = *frugal};
-    vr_failure failure = {0};
     vr_task *next;
     vr_job_lock(job);
     vramp_status status = vr_queue_peek(station, &next);
@@ -339,8 +252,8 @@ static vramp_status pass(vr_station *station, bool *frugal, bool *more)
         vr_queue_hold(station, p.frugal);
         status = flow(&p);
     }
-    vr_failure_keep(&failure, status);
-    bool recoverable = p.shortage != NO_SHORTAGE && vr_job_managed(job);
+    vr_failure_keep(&p.shortage.failure, status);
+    bool recoverable = p.is_short && vr_job_managed(job);
     if (!recoverable)
         vr_job_fail(job, status);
     vr_queue_hold(station, true);
@@ -348,7 +261,7 @@ static vramp_status pass(vr_station *station, bool *frugal, bool *more)
     station->stale |= p.frugal;
     *frugal = recoverable;
     VR_TRY(vr_job_check(job));
-    return recoverable ? recover(&p, &failure) : VRAMP_OK;
+    return recoverable ? vr_station_recover(station, &p.shortage) : VRAMP_OK;
 }
 
 void vr_station_work(vr_station *station)

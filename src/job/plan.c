@@ -27,7 +27,7 @@ static void leave_room_for_residents(vr_station *station, const vr_piece *piece)
         station->cap = cap;
 }
 
-static vramp_status cut_share(vr_station *station, const vr_piece *piece, share *s)
+static vramp_status try_share(vr_station *station, const vr_piece *piece, share *s)
 {
     const vr_domain *domain = &station->job->domain;
     size_t least = 0;
@@ -45,6 +45,19 @@ static vramp_status cut_share(vr_station *station, const vr_piece *piece, share 
     return status == VRAMP_ERROR_OVER_LIMIT
                ? vr_station_refuse(station, least, vr_station_need(station, least, 1), NULL)
                : status;
+}
+
+/* A dense spot in an earlier run's data can look like a fixed cost, for which no job is refused. */
+static vramp_status cut_share(vr_station *station, const vr_piece *piece, share *s)
+{
+    vramp_status status = try_share(station, piece, s);
+    if (!vr_short_on_device(status) || vr_model_predict(&station->cost.model, 1) <=
+                                           vr_model_predict(&station->first_cost.model, 1))
+        return status;
+    vr_job_lock(station->job);
+    station->cost = station->first_cost;
+    vr_job_unlock(station->job);
+    return try_share(station, piece, s);
 }
 
 /* A chosen number of segments is dealt by capacity, and the shares then follow the deal. */

@@ -21,6 +21,7 @@ typedef struct prober {
     vr_station *station;
     size_t samples, largest;
     bool warm, trimmed;
+    bool grew;       /* what is held outside the pool, in a probe that counts */
     size_t baseline; /* the least held outside the pool, once warm */
     size_t needed;   /* by the last sample that failed */
     vr_failure failure;
@@ -89,8 +90,13 @@ static bool learn(prober *p, const vr_usage *usage, vramp_probe_report *probe)
     bool first_call = !p->warm && (usage->kept || usage->others_after > usage->others_before);
     p->baseline = p->warm ? vr_min(p->baseline, usage->others_before) : usage->others_after;
     p->warm = true;
-    /* A cache outside the pool grows with the samples, and gives nothing back. */
-    size_t grown = vr_subtract(usage->others_highest, p->baseline);
+    /* A cache outside the pool grows with the samples, and gives nothing back. If that happens only
+     * once, it is taken for another program. */
+    bool grows = !first_call && usage->others_after > usage->others_before;
+    if (grows && !p->grew)
+        p->baseline += usage->others_after - usage->others_before;
+    size_t grown = grows && p->grew ? vr_subtract(usage->others_highest, p->baseline) : 0;
+    p->grew |= grows;
     probe->outside_bytes = grown > OUTSIDE_NOISE ? grown : vr_usage_passing(usage);
     if (first_call)
         return false;
@@ -167,7 +173,7 @@ static vramp_status climb(prober *p, const ladder *l, bool *fits)
         return vr_station_refuse(station, piece.size, p->needed,
                                  p->failure.status != VRAMP_OK ? &p->failure : NULL);
     if (failed)
-        station->ceiling = station->probe_ceiling = vr_max(p->largest, failed / 2);
+        station->ceiling.items = station->probe_ceiling = vr_max(p->largest, failed / 2);
     return VRAMP_OK;
 }
 
@@ -179,11 +185,12 @@ static vramp_status probe_station(vr_station *station, const ladder *l)
     station->cost = station->outside = (vr_estimate){0};
     station->report.probes = 0;
     vr_job_unlock(station->job);
-    station->ceiling = station->probe_ceiling = SIZE_MAX;
+    station->ceiling.items = station->probe_ceiling = SIZE_MAX;
     prober p = {.station = station};
     bool fits = true;
     vramp_status status = climb(&p, l, &fits);
     station->probed = status == VRAMP_OK;
+    station->first_cost = station->cost;
     vr_job_fail(station->job, fits ? status : vr_station_retire(station, status));
     vr_frame_free(station, &station->whole);
     vr_job_fail(station->job, vramp_pool_trim(station->pool, before.held_bytes));

@@ -2,6 +2,10 @@
  */
 #include "job/state.h"
 
+/* A task of more caps than this is first halved, so that most of it stays in large pieces for when
+ * there is more room, or for a larger device. */
+#define FEW_CAPS 4
+
 vramp_status vr_queue_reserve(vr_station *station, size_t count)
 {
     if (!vr_reserve(&station->todo.items, &station->todo.capacity, count, sizeof(vr_task)) ||
@@ -31,7 +35,7 @@ void vr_queue_fill(vr_station *station, const vr_pieces *pieces, bool written)
     push(station, pieces, written);
 }
 
-/* Short of a rescue, taking a task must not cost residents their place, or cut up the last one. */
+/* Short of a rescue, taking a task must not cost residents their place, or make crumbs of it. */
 static bool worth_taking(const vr_station *station, const vr_station *other, const vr_task *task)
 {
     size_t size = task->piece.size;
@@ -41,7 +45,9 @@ static bool worth_taking(const vr_station *station, const vr_station *other, con
         return false;
     if (station->residents)
         return size <= station->frame_items;
-    return size <= station->cap || (other->todo.count > 1 && !station->job->domain.segments);
+    return size <= station->cap ||
+           (other->todo.count > 1 && !station->job->domain.segments &&
+            size / FEW_CAPS <= station->cap && vr_station_tolerates(station, station->cap, size));
 }
 
 static vramp_status take_from(vr_station *station, vr_station *other)
@@ -73,6 +79,11 @@ vramp_status vr_queue_split(vr_station *station, size_t cap, size_t count, bool 
 {
     vr_task task = *vr_queue_next(station);
     vr_pieces pieces = {0};
+    if (station->report.segments > VR_MOST_PIECES)
+        return vr_fail(VRAMP_ERROR_OVER_LIMIT,
+                       "%s has so little memory left that the job would "
+                       "take more than %zu segments",
+                       station->device->driver.info.name, VR_MOST_PIECES);
     vramp_status status =
         vr_partition(&station->job->domain, &task.piece, cap, count, &pieces, &(size_t){0});
     *split = status == VRAMP_OK && pieces.count > 1;
@@ -86,6 +97,22 @@ vramp_status vr_queue_split(vr_station *station, size_t cap, size_t count, bool 
     }
     vr_free(pieces.items);
     return status;
+}
+
+vramp_status vr_queue_fit(vr_station *station, bool *fits)
+{
+    vr_piece least = vr_queue_next(station)->piece;
+    *fits = least.size <= station->cap;
+    if (*fits)
+        return VRAMP_OK;
+    vr_partition_sample(&station->job->domain, &least, 1);
+    bool split = least.size <= station->cap;
+    while (split && vr_queue_next(station)->piece.size / FEW_CAPS > station->cap)
+        VR_TRY(vr_queue_split(station, SIZE_MAX, 2, &split));
+    if (split)
+        VR_TRY(vr_queue_split(station, station->cap, 1, &split));
+    *fits = vr_queue_next(station)->piece.size <= station->cap;
+    return VRAMP_OK;
 }
 
 void vr_queue_rewind(vr_station *station)

@@ -2,7 +2,8 @@
  *
  * The host has two copies of state, which rounds read and write in turn. A resident task has two as
  * well, and keeps only its border up to date on the host. Until a round is whole, the copies that
- * it reads are not touched, so any segment can be redone and a failed round undone. */
+ * it reads are not touched, so any segment can be redone and a failed round undone.
+ * A job of one round gives that up, to need a second copy only of the borders. */
 #include "base/ram.h"
 #include "job/state.h"
 
@@ -67,8 +68,7 @@ vramp_status vr_resident_settle(vr_station *station, vr_task *task)
         vr_free(residence);
         return status;
     }
-    vr_parts_init(&residence->parts, &job->domain, &task->piece,
-                  job->fields.roles & VR_STATE && !vr_job_is_all(job, &task->piece));
+    vr_job_parts(job, task, &residence->parts);
     task->residence = residence;
     return VRAMP_OK;
 }
@@ -105,7 +105,7 @@ static vramp_status evict(vr_station *station, vr_task *task, bool finished)
         VR_TRY(fetch(station, task, VR_STATE, VR_ZONE_INTERIOR, false, round));
     if (finished) {
         VR_TRY(fetch(station, task, VR_STATE, VR_ZONE_INTERIOR, true, round + 1));
-        VR_TRY(fetch(station, task, VR_OUTPUT, VR_ZONE_CORE, true, round + 1));
+        VR_TRY(fetch(station, task, vr_job_outputs(station->job), VR_ZONE_CORE, true, round + 1));
     }
     move_out(station, task);
     return VRAMP_OK;
@@ -115,7 +115,7 @@ vramp_status vr_residents_evict(vr_station *station)
 {
     if (!station->residents)
         return VRAMP_OK;
-    vramp_status status = vr_shadows_check(station->job);
+    vramp_status status = vr_shadows_check(station, true);
     vr_task *task;
     for (size_t i = 0; status == VRAMP_OK && (task = vr_queue_at(station, i)) != NULL; i++)
         if (task->stays)
@@ -137,17 +137,24 @@ void vr_residents_advance(vr_station *station)
 static bool has_shadow(const vramp_job *job, const vr_field *field)
 {
     return field->role == VR_STATE && field->bytes &&
-           (job->options.rounds > 1 || job->domain.has_halo);
+           (!vr_job_in_place(job) || job->domain.has_halo);
 }
 
 /* Its pages cost nothing until they are written, and then it would be too late to say no. */
-vramp_status vr_shadows_check(vramp_job *job)
+vramp_status vr_shadows_check(vr_station *station, bool all)
 {
-    size_t bytes = 0;
+    const vramp_job *job = station->job;
+    size_t items = 0, bytes = 0;
+    if (vr_job_in_place(job) || !(job->fields.roles & VR_STATE))
+        return VRAMP_OK;
+    const vr_task *task;
+    for (size_t i = 0; (task = vr_queue_at(station, i)) != NULL; i++)
+        items += all || !task->stays ? task->piece.core_items : 0;
+    size_t more = vr_subtract(items, station->shadowed_items);
+    station->shadowed_items += more;
     for (const vr_field *f = job->fields.items; f < job->fields.items + job->fields.count; f++)
-        if (has_shadow(job, f))
-            bytes = vr_add(bytes, f->unit * f->planes * job->domain.grid.items);
-    if (!bytes || atomic_exchange(&job->shadows_checked, true) || bytes <= vr_ram_available(""))
+        bytes = vr_add(bytes, f->role == VR_STATE ? f->unit * f->planes * more : 0);
+    if (!bytes || bytes <= vr_ram_available(""))
         return VRAMP_OK;
     return vr_fail(VRAMP_ERROR_HOST_MEMORY,
                    "state that does not stay on a device needs a second copy on the host, of %s",
@@ -156,7 +163,6 @@ vramp_status vr_shadows_check(vramp_job *job)
 
 vramp_status vr_shadows_create(vramp_job *job)
 {
-    job->shadows_checked = false;
     for (size_t i = 0; i < job->fields.count; i++)
         if (has_shadow(job, &job->fields.items[i]) &&
             !(job->shadows[i] = vr_alloc_pages(job->fields.items[i].bytes)))
@@ -165,16 +171,36 @@ vramp_status vr_shadows_create(vramp_job *job)
     return VRAMP_OK;
 }
 
-static void deliver(vr_station *station, vr_task *task, bool succeeded)
+static void copy_back(const vramp_job *job, const vr_box *box)
+{
+    for (size_t i = 0; i < job->fields.count && vr_box_volume(box); i++)
+        if (job->shadows[i])
+            vr_copy_items(&job->domain.grid, &job->fields.items[i], box, job->fields.items[i].data,
+                          job->shadows[i]);
+}
+
+static void copy_border_back(const vramp_job *job, const vr_task *task)
+{
+    vr_parts parts;
+    vr_box faces[VR_MOST_FACES];
+    vr_job_parts(job, task, &parts);
+    vr_box_shell(parts.core, &parts.interior, faces);
+    for (size_t i = 0; i < VR_MOST_FACES; i++)
+        copy_back(job, &faces[i]);
+}
+
+static void deliver(vr_station *station, vr_task *task, bool finished)
 {
     const vramp_job *job = station->job;
-    bool resident = task->residence && task->residence->age;
-    if (resident && job->round)
-        fetch(station, task, succeeded ? VR_STATE | VR_OUTPUT : VR_STATE, VR_ZONE_CORE, false, 0);
-    for (size_t i = 0; !resident && job->round % 2 && i < job->fields.count; i++)
-        if (job->shadows[i])
-            vr_copy_items(&job->domain.grid, &job->fields.items[i], &task->piece.core,
-                          job->fields.items[i].data, job->shadows[i]);
+    unsigned roles = job->failure.status == VRAMP_OK ? VR_STATE | VR_OUTPUT : VR_STATE;
+    if (vr_job_in_place(job)) {
+        if (job->domain.has_halo && job->fields.roles & VR_STATE && (finished || job->round))
+            copy_border_back(job, task);
+    } else if (task->residence && task->residence->age && job->round) {
+        fetch(station, task, roles, VR_ZONE_CORE, false, 0);
+    } else if (job->round % 2) {
+        copy_back(job, &task->piece.core);
+    }
     move_out(station, task);
 }
 
@@ -183,7 +209,7 @@ void vr_results_deliver(vramp_job *job)
     VR_EACH_STATION (job, station) {
         vr_task *task;
         for (size_t i = 0; (task = vr_queue_at(station, i)) != NULL; i++)
-            deliver(station, task, job->failure.status == VRAMP_OK);
+            deliver(station, task, i < station->done.count);
         station->residents = 0;
     }
     for (size_t i = 0; i < job->fields.count; i++) {

@@ -10,7 +10,6 @@
 
 #include "job/domain.h"
 
-#define VR_MOST_FACES (2 * VR_AXES)
 #define VR_MOST_PARTS (1 + 2 * VR_MOST_FACES)
 
 typedef enum vr_zone {

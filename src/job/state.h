@@ -64,6 +64,22 @@ typedef struct vr_flight {
     vr_leg load, compute, store;
 } vr_flight;
 
+/* A bound on the cap, from running out of memory. */
+typedef struct vr_ceiling {
+    size_t items;
+    size_t successes; /* since it changed, or anything failed */
+    unsigned mistakes;
+    bool raised;
+    vr_piece last_failure; /* size 0: none */
+} vr_ceiling;
+
+typedef struct vr_shortage {
+    bool of_frames; /* and not in the callback */
+    bool frugal;    /* the task was alone on the device */
+    size_t needed;
+    vr_failure failure;
+} vr_shortage;
+
 struct vr_station {
     vramp_job *job;
     vramp_pool *pool;
@@ -76,6 +92,7 @@ struct vr_station {
     bool *pinned; /* by field */
 
     vr_estimate cost, outside; /* in the pool and outside it */
+    vr_estimate first_cost;    /* before any segment had run */
     bool probed;
     size_t probe_ceiling;
     vramp_probe_report probes[VR_MOST_PROBES];
@@ -85,6 +102,8 @@ struct vr_station {
     size_t budget, usable; /* the second leaves room for the pool's rounding */
     size_t stranded;       /* by others, as of when it last had no blocks */
     size_t own_bytes;      /* live in the pool */
+    size_t live_before;    /* callbacks kept anything */
+    size_t shadowed_items; /* for which the host is known to have room */
     vr_frame whole, frames[2];
     size_t frame_items; /* 0: there are none */
     vramp_peak *peak;
@@ -92,16 +111,14 @@ struct vr_station {
     /* How it streams its tasks now. */
     size_t depth; /* frames in use: 2 overlap the stages */
     size_t cap;
-    size_t capped_for;       /* the budget then */
     size_t planned_capacity; /* with one frame, by the first estimate */
-    size_t ceiling;          /* on the cap, from running out of memory */
-    bool stale;              /* those have to be chosen anew */
-    bool just_chosen;        /* and no task has been taken since */
-    bool retired;            /* it can do none of what is left */
-    size_t residents;        /* tasks that stay */
-    bool evicted;            /* since they were last chosen */
-    unsigned setbacks;       /* times that it ran out of memory beside residents */
-    vr_piece last_failure;   /* size 0: none */
+    vr_ceiling ceiling;
+    bool stale;        /* those have to be chosen anew */
+    bool just_chosen;  /* and no task has been taken since */
+    bool retired;      /* it can do none of what is left */
+    size_t residents;  /* tasks that stay */
+    bool evicted;      /* since they were last chosen */
+    unsigned setbacks; /* times that it ran out of memory beside residents */
 
     /* Each has room for all of the station's tasks. The next one is at the end of `todo`. */
     vr_tasks todo, done;
@@ -127,8 +144,7 @@ struct vramp_job {
 
     /* The run. Round r reads state from copy r % 2 on the host, where 0 is the user's array. */
     size_t round;
-    char **shadows; /* by field: copy 1, unless state is updated in place */
-    atomic_bool shadows_checked;
+    char **shadows; /* by field: copy 1, or NULL */
     vr_tally *tallies;
     double began;
     size_t told_items; /* to the progress callback */
@@ -153,10 +169,29 @@ static inline bool vr_job_managed(const vramp_job *job)
     return !(job->options.flags & VRAMP_JOB_UNMANAGED);
 }
 
+/* With one round, state is written in place; only borders wait in the second copy until the end. */
+static inline bool vr_job_in_place(const vramp_job *job)
+{
+    return job->options.rounds == 1;
+}
+
+/* The roles that a round must bring back: outputs only if it may be the last. */
+static inline unsigned vr_job_outputs(const vramp_job *job)
+{
+    return job->options.after_round || job->round + 1 == job->options.rounds ? VR_OUTPUT : 0;
+}
+
 /* Such a piece has nobody to exchange borders with. */
 static inline bool vr_job_is_all(const vramp_job *job, const vr_piece *piece)
 {
     return piece->core_items == job->domain.grid.items;
+}
+
+static inline void vr_job_parts(const vramp_job *job, const vr_task *task, vr_parts *parts)
+{
+    vr_parts_init(parts, &job->domain, &task->piece,
+                  job->fields.roles & VR_STATE && (task->stays || vr_job_in_place(job)) &&
+                      !vr_job_is_all(job, &task->piece));
 }
 
 static inline void vr_job_lock(vramp_job *job)
@@ -232,6 +267,18 @@ vramp_status vr_station_refuse(const vr_station *station, size_t items, size_t b
 /* Takes the station out of the job. Returns `status` if it was the last. */
 vramp_status vr_station_retire(vr_station *station, vramp_status status);
 
+/* ---- adapt.c ---- */
+
+/* After each callback of a run. */
+void vr_station_learn(vr_station *station, const vr_usage *usage, size_t items, bool finished);
+
+/* With a held queue that has a task, and no frames. Sets the depth and the cap, and cuts the task
+ * for them; if the model says that nothing fits, it is left to be tried as it is. */
+vramp_status vr_station_choose_anew(vr_station *station, bool frugal);
+
+/* With a held queue, whose next task has run out of memory. It is to be tried again frugally. */
+vramp_status vr_station_recover(vr_station *station, const vr_shortage *shortage);
+
 /* ---- flight.c ---- */
 
 /* Points a flight at a task, in its residence or else in `frame`. */
@@ -276,6 +323,9 @@ vramp_status vr_queue_peek(vr_station *station, vr_task **task);
 /* Replaces the next task with at least `count`, within `cap`. *split is false if it cannot be. */
 vramp_status vr_queue_split(vr_station *station, size_t cap, size_t count, bool *split);
 
+/* Cuts until the next task is within the station's cap. *fits is false if it cannot be. */
+vramp_status vr_queue_fit(vr_station *station, bool *fits);
+
 /* Puts the finished tasks back, in order, for another round. */
 void vr_queue_rewind(vr_station *station);
 
@@ -301,8 +351,8 @@ void vr_residents_advance(vr_station *station);
 
 vramp_status vr_shadows_create(vramp_job *job);
 
-/* Before the first task of a run is streamed. */
-vramp_status vr_shadows_check(vramp_job *job);
+/* With a held queue. Whether the host has room for its streamed tasks' state, or for `all`. */
+vramp_status vr_shadows_check(vr_station *station, bool all);
 
 /* Ends a run: leaves the last whole round's state in the user's arrays, and unless it has failed,
  * the outputs. */

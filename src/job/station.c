@@ -81,8 +81,9 @@ vramp_status vr_station_init(vr_station *station, vramp_job *job, vramp_pool *po
     station->job = job;
     station->pool = pool;
     station->device = vr_pool_device(pool);
-    station->probe_ceiling = station->ceiling = SIZE_MAX;
+    station->probe_ceiling = SIZE_MAX;
     station->cost = (vr_estimate){.model = job->given, .given_fixed_bytes = job->given.fixed_bytes};
+    station->first_cost = station->cost;
     vr_worker_init(&station->driver);
     vr_worker_init(&station->loader);
     vr_worker_init(&station->storer);
@@ -124,9 +125,9 @@ vramp_status vr_station_destroy(vr_station *station)
 vramp_status vr_station_open(vr_station *station)
 {
     station->retired = station->begun = false;
-    station->ceiling = station->probe_ceiling;
+    station->ceiling = (vr_ceiling){.items = station->probe_ceiling};
     station->setbacks = 0;
-    station->last_failure.size = 0;
+    station->shadowed_items = 0;
     return find_pinned(station);
 }
 

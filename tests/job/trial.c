@@ -537,7 +537,7 @@ static void check_array(size_t k, vramp_status status)
 {
     const vramp_array *a = &t.arrays[k];
     const region *r = &my.regions[k];
-    bool failed = status != VRAMP_OK, in_place = my.rounds == 1 && !has_halo(options);
+    bool failed = status != VRAMP_OK, in_place = my.rounds == 1;
     bool voided = failed && a->role == VRAMP_OUTPUT;
     bool unknown = (reduces(a) && (failed || t.relay)) ||
                    (voided && options->flags & VRAMP_JOB_KEEP_PARTIAL) ||

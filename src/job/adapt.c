@@ -1,0 +1,110 @@
+/* How a station changes its ways in the middle of a run: by what finished segments took, and by
+ * running out of memory.
+ *
+ * Failures that the model cannot explain lower a ceiling on the cap. It doubles again after some
+ * successes, so that one dense spot in the data does not cut up the rest; and each time that proves
+ * wrong, it waits twice as long. */
+#include "job/state.h"
+
+#define FIRST_PATIENCE 4
+
+static void note_success(vr_station *station, size_t items)
+{
+    vr_ceiling *ceiling = &station->ceiling;
+    if (items > ceiling->last_failure.size - ceiling->last_failure.size / 4)
+        ceiling->last_failure.size = 0;
+    if (ceiling->items == SIZE_MAX || ++ceiling->successes < (size_t)FIRST_PATIENCE
+                                                                 << vr_min(ceiling->mistakes, 32))
+        return;
+    ceiling->items = vr_multiply(ceiling->items, 2);
+    ceiling->successes = 0;
+    ceiling->raised = true;
+}
+
+/* A failure inside the last one says nothing of other tasks. One beside it does, and so does one in
+ * the job's own frames. */
+static void note_failure(vr_station *station, const vr_shortage *shortage, const vr_piece *failed,
+                         size_t largest_part)
+{
+    vr_ceiling *ceiling = &station->ceiling;
+    const vr_piece *last = &ceiling->last_failure;
+    if (shortage->of_frames || (last->size && !vr_box_holds(&last->core, &failed->core))) {
+        ceiling->items = vr_min(ceiling->items, largest_part);
+        ceiling->mistakes += ceiling->raised;
+        ceiling->raised = false;
+    }
+    ceiling->successes = 0;
+    ceiling->last_failure = *failed;
+}
+
+void vr_station_learn(vr_station *station, const vr_usage *usage, size_t items, bool finished)
+{
+    vramp_job_device_report *report = &station->report;
+    size_t grown = usage->others_highest - usage->others_before;
+    /* What stays may be another program's, unless the callback is known for such things. */
+    size_t outside =
+        vr_model_predict(&station->outside.model, items) ? grown : vr_usage_passing(usage);
+    /* The user may know of heavier segments or rounds than have come so far. */
+    bool tells =
+        !station->job->options.cost || usage->peak > vr_model_predict(&station->cost.model, items);
+    vr_job_lock(station->job);
+    report->kept_bytes += usage->kept;
+    report->outside_bytes = vr_max(report->outside_bytes, grown);
+    if (finished && tells)
+        vr_estimate_add(&station->cost, items, usage->peak);
+    if (finished && outside)
+        vr_estimate_add(&station->outside, items, outside);
+    vr_job_unlock(station->job);
+    if (finished)
+        note_success(station, items);
+}
+
+vramp_status vr_station_choose_anew(vr_station *station, bool frugal)
+{
+    VR_TRY(vr_station_look(station));
+    vr_job_lock(station->job);
+    vr_station_choose(station, true);
+    bool fits = vr_queue_next(station)->piece.size <= station->cap;
+    vramp_status status = VRAMP_OK;
+    if (!frugal && (!fits || station->report.segments > 1)) {
+        vr_station_choose(station, false);
+        status = vr_queue_fit(station, &fits);
+        if (!fits)
+            vr_station_choose(station, true);
+    }
+    if (status == VRAMP_OK && !fits)
+        status = vr_queue_fit(station, &fits);
+    vr_job_unlock(station->job);
+    station->just_chosen = true;
+    return status;
+}
+
+vramp_status vr_station_recover(vr_station *station, const vr_shortage *shortage)
+{
+    vramp_job *job = station->job;
+    bool crowded = station->residents != 0;
+    vr_station_free_frames(station);
+    VR_TRY(vr_residents_evict(station));
+    VR_TRY(vramp_pool_trim(station->pool, 0));
+    station->setbacks += crowded;
+    station->stale = true;
+
+    vr_job_lock(job);
+    vr_piece failed = vr_queue_next(station)->piece;
+    const vr_tasks *todo = &station->todo;
+    bool split = false;
+    vramp_status status =
+        crowded && shortage->of_frames ? VRAMP_OK : vr_queue_split(station, SIZE_MAX, 2, &split);
+    if (split)
+        note_failure(station, shortage, &failed,
+                     vr_max(todo->items[todo->count - 1].piece.size,
+                            todo->items[todo->count - 2].piece.size));
+    bool hopeless = status == VRAMP_OK && !split && shortage->frugal;
+    job->report.retries += !hopeless;
+    vr_job_unlock(job);
+    if (!hopeless)
+        return status;
+    vr_frame_free(station, &station->whole);
+    return vr_station_retire(
+        station, vr_station_refuse(station, failed.size, shortage->needed, &shortage->failure));
+}
