@@ -40,11 +40,11 @@ typedef enum vramp_role {
 } vramp_role;
 
 /* Indexed [channel][item], on the host and in a segment, and not [item][channel]. */
-#define VRAMP_ARRAY_CHANNELS_FIRST 1U
+#define VRAMP_ARRAY_CHANNELS_FIRST 0x10000U
 /* On the host it holds the mask's items alone, in order of position. */
-#define VRAMP_ARRAY_PACKED 2U
+#define VRAMP_ARRAY_PACKED 0x20000U
 /* The callback writes every core item, so its buffer need not be zeroed or copied first. */
-#define VRAMP_ARRAY_OVERWRITTEN 4U
+#define VRAMP_ARRAY_OVERWRITTEN 0x40000U
 
 /* Host memory: ordinary, pinned, or a mapped file. What the job writes overlaps nothing else. */
 typedef struct vramp_array {
@@ -81,6 +81,7 @@ typedef struct vramp_segment {
      * cut the box short only in a packed job with no halo. */
     size_t first_position, end_position;
     size_t device_index; /* 0 for the job's first pool, then 1 and on for more_pools */
+    int finished;        /* in a walk: it has been done, in the last round that was begun */
 
     /* The rest is set only for the job's callback. */
     vramp_pool *pool;     /* allocate from it, so that the peak is counted exactly */
@@ -191,7 +192,7 @@ typedef struct vramp_job_options {
 
     /* Memory and threads. */
     const vramp_model *cost;       /* what the callback allocates; given, there are no probes */
-    size_t limit_bytes;            /* on each device, beside the pool's own limit; 0: none */
+    size_t limit_bytes;            /* bounds each device's budget, but refuses no request */
     double safety;                 /* the share of the budget to use, up to 1; 0: 1 */
     vramp_pool *const *more_pools; /* on other devices, which share the segments */
     size_t more_pool_count;
@@ -224,10 +225,11 @@ vramp_status vramp_job_probe(vramp_job *job);
  * item fits, the out-of-memory status names the bytes needed. */
 vramp_status vramp_job_plan(vramp_job *job);
 
-/* Plans, and runs every round; blocks until the results are in the arrays. It may be called again.
+/* Plans, and runs every round; blocks until the results are in the arrays. A further
+ * call starts again at round 0.
  *
- * After a failure, outputs that had been written are filled with 0xFF bytes, which are NaN as
- * floats. State is as the last whole round left it, unless the device itself has failed. The
+ * After a failure, the parts of outputs that had been written are filled with 0xFF bytes, which are
+ * NaN as floats. State is as the last whole round left it, unless the device itself has failed. The
  * exception is a job of one round, which works in place: finished segments have their new state. */
 vramp_status vramp_job_run(vramp_job *job);
 
@@ -252,6 +254,7 @@ typedef struct vramp_job_report {
     vramp_basis basis; /* of the first estimate */
     size_t items, devices;
     size_t planned_segments;
+    size_t planned_items;     /* the sum of their `items`, halos included */
     size_t segments;          /* of a round, after any splits */
     size_t resident_segments; /* that stayed on a device between rounds */
     size_t retries;           /* after running out of memory */

@@ -6,7 +6,10 @@
  * wrong, it waits twice as long. */
 #include "job/state.h"
 
+#include <stdio.h>
+
 #define FIRST_PATIENCE 4
+#define MOST_DOUBTS 8
 
 static void note_success(vr_station *station, size_t items)
 {
@@ -37,6 +40,17 @@ static void note_failure(vr_station *station, const vr_shortage *shortage, const
     ceiling->last_failure = *failed;
 }
 
+/* With the lock. The model covers the heaviest segment so far. If many in a row show that to have
+ * been a dense spot, and there are tasks left that it would have cut, it is forgotten. */
+static void doubt_model(vr_station *station, size_t items, size_t bytes)
+{
+    size_t likely = vr_max(bytes, vr_model_predict(&station->first_cost.model, items));
+    bool doubtful = vr_model_predict(&station->cost.model, items) / 2 > likely;
+    station->doubts = doubtful ? station->doubts + 1 : 0;
+    if (station->doubts == MOST_DOUBTS && vr_queue_largest(station, true) > station->cap)
+        station->cost = station->first_cost;
+}
+
 void vr_station_learn(vr_station *station, const vr_usage *usage, size_t items, bool finished)
 {
     vramp_job_device_report *report = &station->report;
@@ -44,13 +58,14 @@ void vr_station_learn(vr_station *station, const vr_usage *usage, size_t items, 
     /* What stays may be another program's, unless the callback is known for such things. */
     size_t outside =
         vr_model_predict(&station->outside.model, items) ? grown : vr_usage_passing(usage);
-    /* The user may know of heavier segments or rounds than have come so far. */
-    bool tells =
-        !station->job->options.cost || usage->peak > vr_model_predict(&station->cost.model, items);
     vr_job_lock(station->job);
     report->kept_bytes += usage->kept;
     report->outside_bytes = vr_max(report->outside_bytes, grown);
-    if (finished && tells)
+    if (finished)
+        doubt_model(station, items, usage->peak);
+    /* The user may know of heavier segments or rounds than have come so far. */
+    if (finished && (!station->job->options.cost ||
+                     usage->peak > vr_model_predict(&station->cost.model, items)))
         vr_estimate_add(&station->cost, items, usage->peak);
     if (finished && outside)
         vr_estimate_add(&station->outside, items, outside);
@@ -105,6 +120,10 @@ vramp_status vr_station_recover(vr_station *station, const vr_shortage *shortage
     if (!hopeless)
         return status;
     vr_frame_free(station, &station->whole);
-    return vr_station_retire(
-        station, vr_station_refuse(station, failed.size, shortage->needed, &shortage->failure));
+    status = vr_station_refuse(station, failed.size, shortage->needed, &shortage->failure);
+    char where[48];
+    snprintf(where, sizeof where, "at position %zu",
+             vr_grid_position(&job->domain.grid, failed.core.low));
+    vr_error_prefix(where);
+    return vr_station_retire(station, status);
 }

@@ -1,5 +1,8 @@
 /* How much memory a station has, and how large a segment that allows. */
 #include "job/state.h"
+#include "pool/inspect.h"
+
+#include <stdio.h>
 
 /* A pool holds whole chunks: the last of each arena is partly empty. */
 #define ROUNDING (2 * VR_CHUNK_UNIT)
@@ -26,6 +29,22 @@ vramp_status vr_station_look(vr_station *station)
     size_t limit = vr_subtract(options->limit_bytes, station->report.kept_bytes);
     station->budget = (size_t)((double)vr_min(room, limit) * options->safety);
     station->usable = vr_min(station->budget, room - vr_min(room / 4, ROUNDING + room / 128));
+    /* Beside a fixed cost that nearly fills it, rounding gets half of what is left. */
+    size_t least = vr_min(vr_station_need(station, 1, 1), station->budget);
+    station->usable = vr_max(station->usable, least + (station->budget - least) / 2);
+    return VRAMP_OK;
+}
+
+vramp_status vr_station_survey(vr_station *station)
+{
+    size_t free_bytes, others;
+    VR_TRY(vr_station_look(station));
+    VR_TRY(vr_pool_surroundings(station->pool, &free_bytes, &others));
+    vr_job_lock(station->job);
+    station->report.free_bytes = free_bytes;
+    station->report.others_bytes = others;
+    station->report.budget_bytes = station->budget;
+    vr_job_unlock(station->job);
     return VRAMP_OK;
 }
 
@@ -91,12 +110,18 @@ vramp_status vr_station_refuse(const vr_station *station, size_t items, size_t b
     vramp_status status = cause                            ? cause->status
                           : device_is_full(station, bytes) ? VRAMP_ERROR_DEVICE_MEMORY
                                                            : VRAMP_ERROR_OVER_LIMIT;
-    return vr_fail_driver(status, cause ? cause->driver_code : 0,
-                          "the job does not fit on %s: its smallest segment, of %zu item%s, needs "
-                          "at least %s (%zu bytes), and the budget is %s%s%s",
-                          station->device->driver.info.name, items, items == 1 ? "" : "s",
-                          VR_SIZE(bytes), bytes, VR_SIZE(station->budget), cause ? "; " : "",
-                          cause ? cause->message : "");
+    char kept[64] = "";
+    if (station->report.kept_bytes)
+        snprintf(kept, sizeof kept, " beside %s that the callback has kept",
+                 VR_SIZE(station->report.kept_bytes));
+    return vr_fail_driver(
+        status, cause ? cause->driver_code : 0,
+        "the job does not fit on %s: its smallest segment, of %zu item%s, %s %s (%zu bytes), and "
+        "the budget is %s (%zu bytes)%s%s%s",
+        station->device->driver.info.name, items, items == 1 ? "" : "s for its halo or uncut_axes",
+        bytes > station->budget ? "needs at least" : "ran out of memory with a known need of",
+        VR_SIZE(bytes), bytes, VR_SIZE(station->budget), station->budget, kept, cause ? "; " : "",
+        cause ? cause->message : "");
 }
 
 vramp_status vr_station_retire(vr_station *station, vramp_status status)

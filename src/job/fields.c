@@ -198,7 +198,7 @@ static void add_geometry(vr_fields *fields, unsigned role, size_t unit, size_t p
 vramp_status vr_fields_init(vr_fields *fields, const vr_domain *domain,
                             const vramp_job_options *options)
 {
-    if (!options->arrays != !options->array_count || options->array_count > MOST_ARRAYS)
+    if ((options->array_count && !options->arrays) || options->array_count > MOST_ARRAYS)
         return vr_fail(VRAMP_ERROR_ARGUMENT, "array_count is %zu, and arrays is %s",
                        options->array_count, options->arrays ? "set" : "NULL");
     fields->items = vr_alloc((options->array_count + 2) * sizeof *fields->items);

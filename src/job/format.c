@@ -1,4 +1,4 @@
-/* The report, as text and as JSON. Neither holds any text of the user's, so nothing is escaped. */
+/* The report, as text and as JSON. The JSON holds no text of the user's, so nothing is escaped. */
 #include "job/state.h"
 
 #include <locale.h>
@@ -46,7 +46,7 @@ static void probe_as_text(FILE *out, const vramp_probe_report *probe)
     fprintf(out, ", %.2f ms\n", probe->seconds * 1e3);
 }
 
-static void device_as_text(FILE *out, const device_view *view)
+static void device_as_text(FILE *out, const device_view *view, bool ran)
 {
     const vramp_job_device_report *r = &view->report;
     const vramp_model *model = &view->model;
@@ -54,15 +54,22 @@ static void device_as_text(FILE *out, const device_view *view)
             VR_SIZE(r->others_bytes), VR_SIZE(r->budget_bytes));
     for (size_t i = 0; i < r->probes; i++)
         probe_as_text(out, &view->probes[i]);
-    fprintf(out, "  model (%s): %s + %.4g B an item", growths[model->growth],
-            VR_SIZE(vr_model_predict(model, 0)), model->item_bytes);
+    fprintf(out, "  model (%s): %s + ", growths[model->growth],
+            VR_SIZE(vr_model_predict(model, 0)));
+    if (model->item_bytes >= 1024 && model->item_bytes < (double)SIZE_MAX)
+        fprintf(out, "%s an item", VR_SIZE((size_t)model->item_bytes));
+    else
+        fprintf(out, "%.4g B an item", model->item_bytes);
     if (model->square_bytes > 0)
         fprintf(out, " + %.4g B * items^2", model->square_bytes);
     fprintf(out, "\n  %zu segment%s", r->segments, plural(r->segments));
     if (r->segments && r->cap_items != SIZE_MAX)
         fprintf(out, ", planned for up to %zu items each", r->cap_items);
-    fprintf(out, "; peak %s predicted, %s true\n", VR_SIZE(r->predicted_peak_bytes),
-            VR_SIZE(r->peak_bytes));
+    fprintf(out, "; peak %s predicted", VR_SIZE(r->predicted_peak_bytes));
+    if (ran)
+        fprintf(out, ", %s true%s", VR_SIZE(r->peak_bytes),
+                r->peak_bytes > r->budget_bytes ? ": OVER THE BUDGET" : "");
+    fputc('\n', out);
     if (r->predicted_outside_bytes || r->outside_bytes)
         fprintf(out, "  outside the pool: %s predicted, %s seen\n",
                 VR_SIZE(r->predicted_outside_bytes), VR_SIZE(r->outside_bytes));
@@ -82,12 +89,17 @@ static void as_text(FILE *out, vramp_job *job, const vramp_job_report *r)
     fprintf(out, "), %zu %s, %zu round%s done\n", r->retries, r->retries == 1 ? "retry" : "retries",
             r->rounds, plural(r->rounds));
     if (r->status != VRAMP_OK)
-        fprintf(out, "FAILED: %s\n", vramp_status_text(r->status));
+        fprintf(out, "FAILED (%s): %s\n", vramp_status_text(r->status), job->failure.message);
+    if (r->planned_items - r->planned_items / 100 > r->items)
+        fprintf(out, "with halos and gaps, the planned segments hold %.2f times the items\n",
+                (double)r->planned_items / (double)r->items);
     fputs(notes[r->basis], out);
     for (size_t device = 0; device < r->devices; device++) {
         device_view view;
         view_device(job, device, &view);
-        device_as_text(out, &view);
+        if (r->devices > 1)
+            fprintf(out, "device %zu, ", device);
+        device_as_text(out, &view, r->run_seconds > 0);
     }
     fprintf(out, "copied %s in and %s out, %s of it directly; %s of pinned staging\n",
             VR_SIZE(r->bytes_in), VR_SIZE(r->bytes_out), VR_SIZE(r->direct_bytes),
@@ -160,6 +172,7 @@ static void as_json(FILE *out, vramp_job *job, const vramp_job_report *r)
     fprintf(out, ", \"basis\": \"%s\"", bases[r->basis]);
     COUNT(r, items);
     COUNT(r, planned_segments);
+    bound_as_json(out, "planned_items", r->planned_items);
     COUNT(r, segments);
     COUNT(r, resident_segments);
     COUNT(r, retries);

@@ -44,8 +44,7 @@ static vramp_status check_pools(vramp_pool *first, const vramp_job_options *o)
 {
     if (vr_pool_is_pinned(first))
         return vr_fail(VRAMP_ERROR_ARGUMENT, "pool is pinned, but a job needs device memory");
-    if ((o->more_pool_count && !o->more_pools) || (o->more_pools && !o->more_pool_count) ||
-        o->more_pool_count > MOST_POOLS)
+    if ((o->more_pool_count && !o->more_pools) || o->more_pool_count > MOST_POOLS)
         return vr_fail(VRAMP_ERROR_ARGUMENT, "more_pool_count is %zu, and more_pools is %s",
                        o->more_pool_count, o->more_pools ? "set" : "NULL");
     for (size_t i = 0; i < o->more_pool_count; i++) {

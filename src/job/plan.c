@@ -1,7 +1,6 @@
 /* Planning: each station gets a share of the domain by its capacity, and cuts it for its budget. */
 #include "base/clock.h"
 #include "job/state.h"
-#include "pool/inspect.h"
 
 /* Beyond this many budgets, too little could stay on the device to pay for smaller segments. */
 #define RESIDENT_RANGE 4
@@ -23,7 +22,11 @@ static void leave_room_for_residents(vr_station *station, const vr_piece *piece)
     size_t working =
         vr_max(vr_subtract(usable, all + all / 4), fixed + vr_subtract(usable, fixed) / 4);
     size_t cap = vr_station_capacity(station, working, 2);
-    if (vr_station_tolerates(station, cap, station->cap))
+    /* The cores that stay must save more copying than the extra halos add. */
+    double yield = vr_partition_yield(&job->domain, cap);
+    double saved = (double)(usable - vr_min(working, usable)) * yield / (double)all;
+    if (vr_station_tolerates(station, cap, station->cap) &&
+        (1 - saved * yield) * vr_partition_yield(&job->domain, station->cap) < yield)
         station->cap = cap;
 }
 
@@ -63,14 +66,21 @@ static vramp_status cut_share(vr_station *station, const vr_piece *piece, share 
 /* A chosen number of segments is dealt by capacity, and the shares then follow the deal. */
 static size_t weigh(const vramp_job *job, share *shares)
 {
-    size_t total = 0, active = 0, left = job->domain.segments;
+    size_t total = 0, active = 0, left = job->domain.segments, best = 0;
     for (size_t i = 0; i < job->station_count; i++) {
         const vr_station *station = &job->stations[i];
         size_t capacity = vr_station_capacity(station, station->budget, 1);
         shares[i].weight = station->retired ? 0 : vr_clamp(capacity, 1, job->whole.size);
         shares[i].pieces.count = shares[i].count = 0;
+        best = vr_max(best, shares[i].weight);
+    }
+    for (size_t i = 0; i < job->station_count; i++) {
+        /* A device whose segments would be mostly halo only slows the others down. */
+        if (shares[i].weight < best &&
+            !vr_station_tolerates(&job->stations[i], shares[i].weight / 2, best / 2))
+            shares[i].weight = 0;
         total = vr_add(total, shares[i].weight);
-        active += !station->retired;
+        active += shares[i].weight != 0;
     }
     if (!left)
         return total;
@@ -108,21 +118,6 @@ static vramp_status cut_shares(vramp_job *job, share *shares, vr_station **refus
     return VRAMP_OK;
 }
 
-static vramp_status survey(vr_station *station)
-{
-    size_t free_bytes, others;
-    VR_TRY(vr_station_look(station));
-    VR_TRY(vr_pool_surroundings(station->pool, &free_bytes, &others));
-    vr_station_choose(station, false);
-    station->planned_capacity = vr_station_capacity(station, station->budget, 1);
-    vr_job_lock(station->job);
-    station->report.free_bytes = free_bytes;
-    station->report.others_bytes = others;
-    station->report.budget_bytes = station->budget;
-    vr_job_unlock(station->job);
-    return VRAMP_OK;
-}
-
 /* With the lock. */
 static void adopt(vr_station *station, const vr_pieces *pieces, bool written)
 {
@@ -131,6 +126,8 @@ static void adopt(vr_station *station, const vr_pieces *pieces, bool written)
     vr_queue_fill(station, pieces, written);
     station->just_chosen = true;
     job->report.planned_segments += pieces->count;
+    for (size_t i = 0; i < pieces->count; i++)
+        job->report.planned_items = vr_add(job->report.planned_items, pieces->items[i].size);
     report->cap_items =
         vr_min(station->cap < job->whole.size ? station->cap : SIZE_MAX, job->domain.max_items);
     if (pieces->count == 1)
@@ -151,7 +148,9 @@ static vramp_status plan(vramp_job *job, share *shares, bool written)
 {
     VR_EACH_STATION (job, station) {
         vr_station_free_frames(station);
-        VR_TRY(survey(station));
+        VR_TRY(vr_station_survey(station));
+        vr_station_choose(station, false);
+        station->planned_capacity = vr_station_capacity(station, station->budget, 1);
     }
     while (job->domain.grid.items) {
         vr_station *refuser = NULL;
@@ -165,7 +164,7 @@ static vramp_status plan(vramp_job *job, share *shares, bool written)
     vr_job_lock(job);
     for (size_t i = 0; status == VRAMP_OK && i < job->station_count; i++)
         status = vr_queue_reserve(&job->stations[i], shares[i].pieces.count);
-    job->report.planned_segments = 0;
+    job->report.planned_segments = job->report.planned_items = 0;
     for (size_t i = 0; status == VRAMP_OK && i < job->station_count; i++)
         adopt(&job->stations[i], &shares[i].pieces, written);
     vr_job_unlock(job);

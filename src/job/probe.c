@@ -5,7 +5,8 @@
 #define LARGEST_SAMPLE 100000
 #define LARGEST_SHARE 100 /* a hundredth of the job */
 #define SMALLEST_SAMPLE 60
-#define LEAST_TOP 400 /* below it, three sizes from about 100 are too close together */
+#define LEAST_TOP 400             /* below it, three sizes from about 100 are too close together */
+#define LARGE_BYTES (64 * VR_MIB) /* arrays that are worth probing, however few their items */
 #define LEAST_SAMPLES 3
 #define MOST_RUNGS 6
 
@@ -38,7 +39,8 @@ static void build_ladder(const vramp_job *job, ladder *l)
     const vr_domain *domain = &job->domain;
     size_t top = vr_min(domain->grid.items / LARGEST_SHARE, LARGEST_SAMPLE);
     vr_piece piece = job->whole;
-    if (top < LEAST_TOP || !vr_partition_sample(domain, &piece, top))
+    bool large = top && vr_fields_bytes(&job->fields, piece.size) >= LARGE_BYTES;
+    if ((top < LEAST_TOP && !large) || !vr_partition_sample(domain, &piece, top))
         return;
     /* The halo counts too, unless it is most of a sample: that would leave no range of sizes. */
     while (piece.size > top && piece.size < 2 * core_size(domain, &piece)) {
@@ -181,6 +183,7 @@ static vramp_status probe_station(vr_station *station, const ladder *l)
 {
     vramp_pool_stats before = {.struct_size = sizeof before};
     VR_TRY(vramp_pool_query(station->pool, &before));
+    VR_TRY(vr_station_survey(station));
     vr_job_lock(station->job);
     station->cost = station->outside = (vr_estimate){0};
     station->report.probes = 0;

@@ -84,11 +84,14 @@ vramp_status vramp_job_walk(vramp_job *job, vramp_segment_visit_fn visit, void *
     if (atomic_exchange(&job->busy, true))
         return vr_fail(VRAMP_ERROR_ARGUMENT, "the job is being probed, planned or run");
     bool stopped = false;
+    bool whole =
+        job->round == job->options.rounds || (job->round && job->report.status == VRAMP_OK);
     for (size_t device = 0; device < job->station_count; device++) {
         const vr_task *task;
         for (size_t i = 0; !stopped && (task = vr_queue_at(&job->stations[device], i)); i++) {
             vramp_segment segment = vr_piece_show(&job->domain, &task->piece);
             segment.device_index = device;
+            segment.finished = whole || i < job->stations[device].done.count;
             stopped = visit(context, &segment);
         }
     }

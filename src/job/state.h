@@ -93,6 +93,7 @@ struct vr_station {
 
     vr_estimate cost, outside; /* in the pool and outside it */
     vr_estimate first_cost;    /* before any segment had run */
+    size_t doubts;             /* segments in a row that took far less than predicted */
     bool probed;
     size_t probe_ceiling;
     vramp_probe_report probes[VR_MOST_PROBES];
@@ -244,6 +245,9 @@ vramp_status vr_station_load_whole(vr_station *station);
 
 /* Finds the budget as it is now. */
 vramp_status vr_station_look(vr_station *station);
+
+/* The same, and notes it in the report with what the device has free. */
+vramp_status vr_station_survey(vr_station *station);
 
 /* What the callback is expected to take, in the pool and outside. */
 size_t vr_station_cost(const vr_station *station, size_t items);
