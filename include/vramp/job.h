@@ -229,8 +229,9 @@ vramp_status vramp_job_plan(vramp_job *job);
  * call starts again at round 0.
  *
  * After a failure, the parts of outputs that had been written are filled with 0xFF bytes, which are
- * NaN as floats. State is as the last whole round left it, unless the device itself has failed. The
- * exception is a job of one round, which works in place: finished segments have their new state. */
+ * NaN as floats. State is as the last whole round left it, unless copying it back is what failed.
+ * The exception is a job of one round, which works in place: finished segments have their new
+ * state. */
 vramp_status vramp_job_run(vramp_job *job);
 
 /* Makes the probe, plan or run in progress, or else the next, end with VRAMP_ERROR_CANCELLED once

@@ -9,7 +9,6 @@
 #include <stdio.h>
 
 #define FIRST_PATIENCE 4
-#define MOST_DOUBTS 8
 
 static void note_success(vr_station *station, size_t items)
 {
@@ -21,6 +20,8 @@ static void note_success(vr_station *station, size_t items)
         return;
     ceiling->items = vr_multiply(ceiling->items, 2);
     ceiling->successes = 0;
+    if (ceiling->raised) /* and that has held */
+        ceiling->mistakes = 0;
     ceiling->raised = true;
 }
 
@@ -47,7 +48,9 @@ static void doubt_model(vr_station *station, size_t items, size_t bytes)
     size_t likely = vr_max(bytes, vr_model_predict(&station->first_cost.model, items));
     bool doubtful = vr_model_predict(&station->cost.model, items) / 2 > likely;
     station->doubts = doubtful ? station->doubts + 1 : 0;
-    if (station->doubts == MOST_DOUBTS && vr_queue_largest(station, true) > station->cap)
+    /* The last task is the least cut up. */
+    if (station->doubts >= VR_MOST_DOUBTS && station->todo.count &&
+        station->todo.items[0].piece.size > station->cap)
         station->cost = station->first_cost;
 }
 
@@ -61,12 +64,10 @@ void vr_station_learn(vr_station *station, const vr_usage *usage, size_t items, 
     vr_job_lock(station->job);
     report->kept_bytes += usage->kept;
     report->outside_bytes = vr_max(report->outside_bytes, grown);
-    if (finished)
+    if (finished) {
         doubt_model(station, items, usage->peak);
-    /* The user may know of heavier segments or rounds than have come so far. */
-    if (finished && (!station->job->options.cost ||
-                     usage->peak > vr_model_predict(&station->cost.model, items)))
         vr_estimate_add(&station->cost, items, usage->peak);
+    }
     if (finished && outside)
         vr_estimate_add(&station->outside, items, outside);
     vr_job_unlock(station->job);

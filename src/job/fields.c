@@ -210,6 +210,8 @@ vramp_status vr_fields_init(vr_fields *fields, const vr_domain *domain,
         fields->roles |= field->role;
         if (field->role & VR_TOTALS)
             fields->tallies = vr_add(fields->tallies, field->channels);
+        if (field->role == VR_STATE)
+            fields->state_bytes = vr_add(fields->state_bytes, field->unit * field->planes);
         if (field->role == VR_WHOLE)
             fields->whole_bytes = vr_add(fields->whole_bytes, vr_field_bytes(field, field->bytes));
     }

@@ -47,6 +47,7 @@ typedef struct vr_fields {
     size_t count;
     unsigned roles;     /* that any has */
     size_t tallies;     /* the channels of all totals */
+    size_t state_bytes; /* of an item */
     size_t whole_bytes; /* on a device */
     vr_step *steps;
     size_t step_count;

@@ -1,12 +1,24 @@
 /* The three stages of a segment: load, compute and store, each on a stream of its own. */
+#include "base/clock.h"
 #include "job/neighbours.h"
 #include "job/state.h"
 
 #define POISON UINT32_MAX
+#define SPIN_SECONDS 2e-3
 
 static vramp_status record(const vr_flight *flight, void *timer, const vramp_stream *stream)
 {
     return VR_STATION_DRIVER(flight->station, event_record, timer, stream->handle);
+}
+
+/* A GPU's waiter takes 0.15 ms to wake from sleep, which only a long wait can afford. */
+static vramp_status await(const vr_flight *flight, void *timer)
+{
+    const vr_station *station = flight->station;
+    bool passed = false, spins = station->device->driver.info.backend == VRAMP_BACKEND_CUDA;
+    for (double until = vr_seconds() + SPIN_SECONDS; spins && !passed && vr_seconds() < until;)
+        VR_TRY(VR_STATION_DRIVER(station, event_query, timer, &passed));
+    return passed ? VRAMP_OK : VR_STATION_DRIVER(station, event_synchronize, timer);
 }
 
 static void point_at_geometry(vramp_segment *segment, const vr_field *field, const void *device)
@@ -75,7 +87,7 @@ static size_t list_cargo(const vr_flight *flight, vr_cargo *cargo, unsigned role
         if (field->role & roles)
             cargo[count++] = (vr_cargo){field, shadow ? job->shadows[i] : field->data,
                                         field->role == VR_STATE ? device[i] : flight->arrays[i],
-                                        !shadow && flight->station->pinned[i], NULL};
+                                        .pinned = !shadow && flight->station->pinned[i]};
     }
     return count;
 }
@@ -108,7 +120,7 @@ static vramp_status load_all(vr_flight *flight)
         vr_neighbours_init(&neighbours, &job->fields, &job->domain.grid, &flight->parts);
     size_t count = list_cargo(flight, flight->load.cargo, VR_READ, flight->arrays, job->round);
     if (status == VRAMP_OK && flight->vacated)
-        status = VR_STATION_DRIVER(station, event_synchronize, flight->vacated);
+        status = await(flight, flight->vacated);
     for (vr_cargo *cargo = flight->load.cargo; cargo < flight->load.cargo + count; cargo++) {
         cargo->neighbours = &neighbours;
         if (status == VRAMP_OK && station->in.poison)
@@ -242,7 +254,7 @@ static vramp_status end_store(vr_flight *flight)
     if (!flight->store.flown)
         return VRAMP_OK;
     VR_TRY(record(flight, flight->store.end, station->out.stream));
-    VR_TRY(VR_STATION_DRIVER(station, event_synchronize, flight->store.end));
+    VR_TRY(await(flight, flight->store.end));
     return time_leg(flight, &flight->store);
 }
 
@@ -261,12 +273,58 @@ vramp_status vr_flight_fetch(vr_flight *flight, unsigned roles, vr_zone zone, bo
     return end_store(flight);
 }
 
+static size_t border_routes(const vramp_job *job, const vr_parts *parts, vr_route *routes)
+{
+    return vr_routes_of(&job->domain.grid, job->domain.packed, parts, VR_ZONE_BORDER, routes);
+}
+
+/* Route after route, and in each field after field. */
+static vramp_status withhold_border(vr_flight *flight)
+{
+    const vramp_job *job = flight->station->job;
+    vr_route routes[VR_MOST_FACES];
+    size_t route_count = border_routes(job, &flight->parts, routes), places = 0;
+    for (size_t i = 0; i < route_count; i++)
+        places += routes[i].places;
+    if (!places)
+        return VRAMP_OK;
+    char *at = flight->task.border = vr_alloc(places * job->fields.state_bytes);
+    if (!at)
+        return vr_fail(VRAMP_ERROR_HOST_MEMORY, "no host memory for the border of a segment");
+    for (const vr_route *route = routes; route < routes + route_count; route++) {
+        vr_cargo *cargo = flight->store.cargo;
+        size_t count = list_cargo(flight, cargo, VR_STATE, flight->next, 0);
+        for (size_t i = 0; i < count; i++) {
+            cargo[i] = (vr_cargo){cargo[i].field, at, cargo[i].device, .as_staged = true};
+            at += route->places * cargo[i].field->unit * cargo[i].field->planes;
+        }
+        VR_TRY(vr_transfer(&flight->station->out, route, cargo, count, &flight->store.traffic));
+    }
+    return VRAMP_OK;
+}
+
+void vr_border_write(const vramp_job *job, const vr_task *task)
+{
+    vr_parts parts;
+    vr_route routes[VR_MOST_FACES];
+    vr_job_parts(job, task, &parts);
+    size_t route_count = border_routes(job, &parts, routes);
+    char *at = task->border;
+    for (const vr_route *route = routes; route < routes + route_count; route++)
+        for (const vr_field *f = job->fields.items; f < job->fields.items + job->fields.count; f++)
+            if (f->role == VR_STATE) {
+                vr_scatter(&(vr_cargo){.field = f, .host = f->data}, vr_walk_begin(route),
+                           route->places, at);
+                at += route->places * f->unit * f->planes;
+            }
+}
+
 vramp_status vr_flight_store(vr_flight *flight)
 {
     vr_station *station = flight->station;
     const vramp_job *job = station->job;
     size_t tally_bytes = job->fields.tallies * sizeof(vr_tally);
-    VR_TRY(VR_STATION_DRIVER(station, event_synchronize, flight->compute.end));
+    VR_TRY(await(flight, flight->compute.end));
     VR_TRY(time_leg(flight, &flight->compute));
     if (flight->load.flown)
         VR_TRY(time_leg(flight, &flight->load));
@@ -281,8 +339,8 @@ vramp_status vr_flight_store(vr_flight *flight)
     if (!vr_job_in_place(job))
         return vr_flight_fetch(flight, VR_STATE | vr_job_outputs(job), VR_ZONE_CORE, true,
                                job->round + 1);
+    VR_TRY(withhold_border(flight));
     VR_TRY(fetch(flight, VR_STATE, VR_ZONE_INTERIOR, true, 0));
-    VR_TRY(fetch(flight, VR_STATE, VR_ZONE_BORDER, true, 1));
     return vr_flight_fetch(flight, VR_OUTPUT, VR_ZONE_CORE, true, 0);
 }
 

@@ -88,8 +88,10 @@ static void as_text(FILE *out, vramp_job *job, const vramp_job_report *r)
         fprintf(out, ", %zu resident", r->resident_segments);
     fprintf(out, "), %zu %s, %zu round%s done\n", r->retries, r->retries == 1 ? "retry" : "retries",
             r->rounds, plural(r->rounds));
+    vr_job_lock(job);
     if (r->status != VRAMP_OK)
         fprintf(out, "FAILED (%s): %s\n", vramp_status_text(r->status), job->failure.message);
+    vr_job_unlock(job);
     if (r->planned_items - r->planned_items / 100 > r->items)
         fprintf(out, "with halos and gaps, the planned segments hold %.2f times the items\n",
                 (double)r->planned_items / (double)r->items);

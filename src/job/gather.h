@@ -14,6 +14,7 @@ typedef struct vr_cargo {
     char *host; /* the field's data, or a second copy that holds only the mask's items */
     char *device;
     bool pinned;
+    bool as_staged; /* `host` gets the whole route as one buffer, to be scattered later */
     const vr_neighbours *neighbours; /* for that field */
 } vr_cargo;
 

@@ -127,15 +127,6 @@ bool vr_box_holds(const vr_box *outer, const vr_box *inner)
     return vr_box_volume(&both) == vr_box_volume(inner);
 }
 
-void vr_box_shell(vr_box outer, const vr_box *inner, vr_box faces[VR_MOST_FACES])
-{
-    for (unsigned axis = 0; axis < VR_AXES; axis++) {
-        *faces++ = vr_box_slab(&outer, axis, outer.low[axis], inner->low[axis]);
-        *faces++ = vr_box_slab(&outer, axis, inner->high[axis], outer.high[axis]);
-        outer = vr_box_slab(&outer, axis, inner->low[axis], inner->high[axis]);
-    }
-}
-
 vr_box vr_grid_box(const vr_grid *grid)
 {
     vr_box box = {{0}, {0}};

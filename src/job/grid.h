@@ -11,7 +11,6 @@
 
 #define VR_AXES VRAMP_AXES
 #define VR_LAST_AXIS (VR_AXES - 1)
-#define VR_MOST_FACES ((size_t)2 * VR_AXES)
 
 /* From `low` up to, but not at, `high`. */
 typedef struct vr_box {
@@ -55,9 +54,6 @@ static inline size_t vr_box_volume(const vr_box *box)
 vr_box vr_box_slab(const vr_box *box, unsigned axis, size_t low, size_t high);
 vr_box vr_box_overlap(const vr_box *a, const vr_box *b);
 bool vr_box_holds(const vr_box *outer, const vr_box *inner);
-
-/* What lies in `outer` but not in `inner`, as boxes that do not overlap and may be empty. */
-void vr_box_shell(vr_box outer, const vr_box *inner, vr_box faces[VR_MOST_FACES]);
 
 vr_box vr_grid_box(const vr_grid *grid);
 vr_box vr_grid_add_halo(const vr_grid *grid, const vr_box *core);

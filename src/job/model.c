@@ -94,15 +94,15 @@ static bool fit_parabola(const vr_sample *samples, size_t count, double line_err
     return true;
 }
 
-/* The samples have rising sizes. If those are too close to show a slope, all above `fixed_bytes` is
- * taken to grow with the items. */
-static vramp_model fit(const vr_sample *samples, size_t count, double fixed_bytes)
+/* The samples have rising sizes. If those are too close to show a slope, all is taken to grow
+ * with the items. */
+static vramp_model fit(const vr_sample *samples, size_t count)
 {
     const vr_sample *first = &samples[0], *last = &samples[count - 1];
     vramp_model model = {.struct_size = sizeof model, .measured_items = last->items};
     if (last->items - first->items <= first->items / 2) {
         if (last->items)
-            model.item_bytes = larger((double)last->bytes - fixed_bytes, 0) / (double)last->items;
+            model.item_bytes = (double)last->bytes / (double)last->items;
         cover(&model, samples, count);
         return model;
     }
@@ -116,22 +116,26 @@ static vramp_model fit(const vr_sample *samples, size_t count, double fixed_byte
 
 void vr_estimate_add(vr_estimate *estimate, size_t items, size_t bytes)
 {
-    size_t predicted = vr_model_predict(&estimate->model, items);
+    vramp_model given = estimate->given;
+    given.measured_items = vr_max(given.measured_items, items);
+    vr_sample sample = {items, vr_subtract(bytes, vr_model_predict(&given, items))};
     vr_sample *kept = &estimate->samples[vr_log2(items)];
-    if (kept->items && bytes <= kept->bytes && bytes <= predicted)
+    if (kept->items && sample.bytes <= kept->bytes &&
+        bytes <= vr_model_predict(&estimate->model, items))
         return;
-    *kept = (vr_sample){items, bytes};
-    estimate->model.measured_items = vr_max(estimate->model.measured_items, items);
-    predicted = vr_model_predict(&estimate->model, items);
-    /* A model that proves right stays: the user's may know more than the samples show. */
-    if (bytes == predicted)
-        return;
+    *kept = sample;
     vr_sample samples[VR_COUNT(estimate->samples)];
     size_t count = 0;
     for (size_t i = 0; i < VR_COUNT(samples); i++)
         if (estimate->samples[i].items)
             samples[count++] = estimate->samples[i];
-    estimate->model = fit(samples, count, estimate->given_fixed_bytes);
+    vramp_model *model = &estimate->model;
+    *model = fit(samples, count);
+    model->fixed_bytes += given.fixed_bytes;
+    model->item_bytes += given.item_bytes;
+    model->square_bytes += given.square_bytes;
+    model->growth = model->growth > given.growth ? model->growth : given.growth;
+    model->measured_items = vr_max(model->measured_items, given.measured_items);
 }
 
 vramp_status vr_model_read(vramp_model *ours, const vramp_model *theirs, const char *name)
@@ -184,7 +188,7 @@ vramp_status vramp_model_fit(const size_t *items, const size_t *bytes, size_t co
     for (size_t i = 1; i < count; i++)
         if (samples[i].items != samples[distinct - 1].items)
             samples[distinct++] = samples[i];
-    vramp_model fitted = fit(samples, distinct, 0);
+    vramp_model fitted = fit(samples, distinct);
     vr_free(samples);
     return vr_sized_write(model, &fitted, sizeof fitted);
 }

@@ -11,8 +11,8 @@ typedef struct vr_sample {
 /* Zeroed predicts nothing. */
 typedef struct vr_estimate {
     vramp_model model;
-    double given_fixed_bytes; /* believed until samples of different sizes tell */
-    vr_sample samples[64];    /* one for each doubling of size */
+    vramp_model given;     /* a floor, since the user may know of heavier segments than have come */
+    vr_sample samples[64]; /* what was taken above that; one for each doubling of size */
 } vr_estimate;
 
 /* Copies and checks the caller's model. `name` is for the message. */

@@ -30,7 +30,9 @@ static void load(void *context)
 static void store(void *context)
 {
     vr_flight *flight = context;
-    vr_job_fail(flight->station->job, vr_flight_store(flight));
+    vramp_status status = vr_flight_store(flight);
+    flight->stored = status == VRAMP_OK;
+    vr_job_fail(flight->station->job, status);
 }
 
 /* With nothing to overlap, another thread would only add its latency. */
@@ -162,7 +164,8 @@ static void land(pipeline *p)
     vr_job_lock(job);
     for (size_t i = 0; i < job->fields.tallies; i++)
         vr_tally_merge(&job->tallies[i], &flight->tallies[i]);
-    station->done.items[station->done.count++] = flight->task;
+    vr_tasks *tasks = flight->stored ? &station->done : &station->todo;
+    tasks->items[tasks->count++] = flight->task;
     job->done_items += flight->task.piece.core_items;
     pthread_cond_broadcast(&job->changed);
     vr_job_unlock(job);

@@ -40,6 +40,7 @@ static void build_ladder(const vramp_job *job, ladder *l)
     size_t top = vr_min(domain->grid.items / LARGEST_SHARE, LARGEST_SAMPLE);
     vr_piece piece = job->whole;
     bool large = top && vr_fields_bytes(&job->fields, piece.size) >= LARGE_BYTES;
+    top = vr_max(top, 4); /* for three sizes */
     if ((top < LEAST_TOP && !large) || !vr_partition_sample(domain, &piece, top))
         return;
     /* The halo counts too, unless it is most of a sample: that would leave no range of sizes. */

@@ -134,26 +134,19 @@ void vr_residents_advance(vr_station *station)
             station->done.items[i].residence->flipped ^= true;
 }
 
-static bool has_shadow(const vramp_job *job, const vr_field *field)
-{
-    return field->role == VR_STATE && field->bytes &&
-           (!vr_job_in_place(job) || job->domain.has_halo);
-}
-
 /* Its pages cost nothing until they are written, and then it would be too late to say no. */
 vramp_status vr_shadows_check(vr_station *station, bool all)
 {
     const vramp_job *job = station->job;
-    size_t items = 0, bytes = 0;
-    if (vr_job_in_place(job) || !(job->fields.roles & VR_STATE))
+    size_t items = 0;
+    if (vr_job_in_place(job) || !job->fields.state_bytes)
         return VRAMP_OK;
     const vr_task *task;
     for (size_t i = 0; (task = vr_queue_at(station, i)) != NULL; i++)
         items += all || !task->stays ? task->piece.core_items : 0;
     size_t more = vr_subtract(items, station->shadowed_items);
     station->shadowed_items += more;
-    for (const vr_field *f = job->fields.items; f < job->fields.items + job->fields.count; f++)
-        bytes = vr_add(bytes, f->role == VR_STATE ? f->unit * f->planes * more : 0);
+    size_t bytes = vr_multiply(more, job->fields.state_bytes);
     if (!bytes || bytes <= vr_ram_available(""))
         return VRAMP_OK;
     return vr_fail(VRAMP_ERROR_HOST_MEMORY,
@@ -163,44 +156,29 @@ vramp_status vr_shadows_check(vr_station *station, bool all)
 
 vramp_status vr_shadows_create(vramp_job *job)
 {
-    for (size_t i = 0; i < job->fields.count; i++)
-        if (has_shadow(job, &job->fields.items[i]) &&
+    for (size_t i = 0; !vr_job_in_place(job) && i < job->fields.count; i++)
+        if (job->fields.items[i].role == VR_STATE && job->fields.items[i].bytes &&
             !(job->shadows[i] = vr_alloc_pages(job->fields.items[i].bytes)))
             return vr_fail(VRAMP_ERROR_HOST_MEMORY, "%s: no addresses for a second copy of it",
                            job->fields.items[i].label);
     return VRAMP_OK;
 }
 
-static void copy_back(const vramp_job *job, const vr_box *box)
-{
-    for (size_t i = 0; i < job->fields.count && vr_box_volume(box); i++)
-        if (job->shadows[i])
-            vr_copy_items(&job->domain.grid, &job->fields.items[i], box, job->fields.items[i].data,
-                          job->shadows[i]);
-}
-
-static void copy_border_back(const vramp_job *job, const vr_task *task)
-{
-    vr_parts parts;
-    vr_box faces[VR_MOST_FACES];
-    vr_job_parts(job, task, &parts);
-    vr_box_shell(parts.core, &parts.interior, faces);
-    for (size_t i = 0; i < VR_MOST_FACES; i++)
-        copy_back(job, &faces[i]);
-}
-
 static void deliver(vr_station *station, vr_task *task, bool finished)
 {
     const vramp_job *job = station->job;
     unsigned roles = job->failure.status == VRAMP_OK ? VR_STATE | VR_OUTPUT : VR_STATE;
-    if (vr_job_in_place(job)) {
-        if (job->domain.has_halo && job->fields.roles & VR_STATE && (finished || job->round))
-            copy_border_back(job, task);
-    } else if (task->residence && task->residence->age && job->round) {
+    bool resident = task->residence && task->residence->age;
+    if (resident && job->round)
         fetch(station, task, roles, VR_ZONE_CORE, false, 0);
-    } else if (job->round % 2) {
-        copy_back(job, &task->piece.core);
-    }
+    for (size_t i = 0; !resident && job->round % 2 && i < job->fields.count; i++)
+        if (job->shadows[i])
+            vr_copy_items(&job->domain.grid, &job->fields.items[i], &task->piece.core,
+                          job->fields.items[i].data, job->shadows[i]);
+    if (task->border && (finished || job->round))
+        vr_border_write(job, task);
+    vr_free(task->border);
+    task->border = NULL;
     move_out(station, task);
 }
 

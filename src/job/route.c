@@ -10,12 +10,14 @@ static void add_part(vr_parts *parts, const vr_grid *grid, vr_box box)
     parts->count++;
 }
 
+/* What lies in `outer` but not in `inner`. */
 static void add_shell(vr_parts *parts, const vr_grid *grid, vr_box outer, const vr_box *inner)
 {
-    vr_box faces[VR_MOST_FACES];
-    vr_box_shell(outer, inner, faces);
-    for (size_t i = 0; i < VR_MOST_FACES; i++)
-        add_part(parts, grid, faces[i]);
+    for (unsigned axis = 0; axis < VR_AXES; axis++) {
+        add_part(parts, grid, vr_box_slab(&outer, axis, outer.low[axis], inner->low[axis]));
+        add_part(parts, grid, vr_box_slab(&outer, axis, inner->high[axis], outer.high[axis]));
+        outer = vr_box_slab(&outer, axis, inner->low[axis], inner->high[axis]);
+    }
 }
 
 void vr_parts_init(vr_parts *parts, const vr_domain *domain, const vr_piece *piece, bool bordered)
@@ -114,7 +116,7 @@ static void begin_box(vr_walk *walk)
 
 vr_walk vr_walk_begin(const vr_route *route)
 {
-    vr_walk walk = {.route = route, .part = route->from};
+    vr_walk walk = {.route = route, .part = route->from, .left = SIZE_MAX};
     begin_box(&walk);
     return walk;
 }

@@ -10,6 +10,7 @@
 
 #include "job/domain.h"
 
+#define VR_MOST_FACES (2 * VR_AXES)
 #define VR_MOST_PARTS (1 + 2 * VR_MOST_FACES)
 
 typedef enum vr_zone {
@@ -65,7 +66,6 @@ typedef struct vr_span {
     size_t clip_first, clip_end; /* within the two above */
 } vr_span;
 
-/* Only its stretches can be walked. */
 vr_walk vr_walk_begin(const vr_route *route);
 bool vr_walk_next(vr_walk *walk, vr_span *span);
 

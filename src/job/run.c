@@ -143,7 +143,7 @@ static vramp_status between_rounds(vramp_job *job)
             vr_job_unlock(job);
         }
     }
-    return replan ? vr_job_plan(job, true) : VRAMP_OK;
+    return replan ? vr_job_plan(job, job->options.after_round != NULL) : VRAMP_OK;
 }
 
 static vramp_status run_rounds(vramp_job *job)
@@ -172,6 +172,10 @@ static void run(vramp_job *job)
     job->began = vr_seconds();
     vr_job_fail(job, run_rounds(job));
     vr_results_deliver(job);
+    /* For what the callbacks have kept in the end. */
+    VR_EACH_STATION (job, station)
+        if (station->report.kept_bytes)
+            vr_station_look(station);
     vr_job_lock(job);
     VR_EACH_STATION (job, station) {
         station->report.peak_bytes = vr_station_peak(station);

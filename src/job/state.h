@@ -19,6 +19,7 @@
 /* One loading, one computing and one storing. */
 #define VR_FLIGHTS 3
 #define VR_MOST_PROBES 24
+#define VR_MOST_DOUBTS 8
 
 typedef struct vr_station vr_station;
 
@@ -39,6 +40,7 @@ typedef struct vr_task {
     bool stays;   /* it is to be resident */
     bool written; /* some of its outputs have reached the host */
     vr_residence *residence;
+    char *border; /* in place: its new state there, which other tasks must not see */
 } vr_task;
 
 typedef VR_VECTOR(vr_task) vr_tasks;
@@ -62,6 +64,7 @@ typedef struct vr_flight {
     vr_tally *device_tallies, *tallies;
     void *vacated; /* an event after which its frame can be loaded, or NULL */
     vr_leg load, compute, store;
+    bool stored;
 } vr_flight;
 
 /* A bound on the cap, from running out of memory. */
@@ -170,7 +173,7 @@ static inline bool vr_job_managed(const vramp_job *job)
     return !(job->options.flags & VRAMP_JOB_UNMANAGED);
 }
 
-/* With one round, state is written in place; only borders wait in the second copy until the end. */
+/* With one round, state is written in place; only borders are withheld until the end. */
 static inline bool vr_job_in_place(const vramp_job *job)
 {
     return job->options.rounds == 1;
@@ -300,6 +303,9 @@ vramp_status vr_flight_store(vr_flight *flight);
  * to the host's copy for `round`. */
 vramp_status vr_flight_fetch(vr_flight *flight, unsigned roles, vr_zone zone, bool fresh,
                              size_t round);
+
+/* Writes a border that was withheld to the user's arrays. */
+void vr_border_write(const vramp_job *job, const vr_task *task);
 
 /* Adds the flight's traffic and times to the report, once. */
 void vr_flight_account(vr_flight *flight);

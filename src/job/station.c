@@ -82,7 +82,7 @@ vramp_status vr_station_init(vr_station *station, vramp_job *job, vramp_pool *po
     station->pool = pool;
     station->device = vr_pool_device(pool);
     station->probe_ceiling = SIZE_MAX;
-    station->cost = (vr_estimate){.model = job->given, .given_fixed_bytes = job->given.fixed_bytes};
+    station->cost = (vr_estimate){.model = job->given, .given = job->given};
     station->first_cost = station->cost;
     vr_worker_init(&station->driver);
     vr_worker_init(&station->loader);
@@ -126,7 +126,11 @@ vramp_status vr_station_open(vr_station *station)
 {
     station->retired = station->begun = false;
     station->ceiling = (vr_ceiling){.items = station->probe_ceiling};
-    station->setbacks = 0;
+    vr_job_lock(station->job);
+    if (station->doubts >= VR_MOST_DOUBTS)
+        station->cost = station->first_cost;
+    vr_job_unlock(station->job);
+    station->doubts = station->setbacks = 0;
     station->shadowed_items = 0;
     return find_pinned(station);
 }
@@ -199,7 +203,7 @@ static vramp_status load_array(vr_station *station, size_t index, char *device)
     vr_parts parts = {.core = vr_grid_box(&grid), .box = vr_grid_box(&grid), .items = field->bytes};
     vr_route routes[VR_MOST_FACES];
     vr_routes_of(&grid, false, &parts, VR_ZONE_ALL, routes);
-    vr_cargo cargo = {field, field->data, device, station->pinned[index], NULL};
+    vr_cargo cargo = {field, field->data, device, .pinned = station->pinned[index]};
     vr_flight *flight = &station->flights[0];
     vramp_status status = vr_transfer(&station->in, routes, &cargo, 1, &flight->load.traffic);
     vr_flight_account(flight);

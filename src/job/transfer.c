@@ -167,12 +167,24 @@ static vramp_status copy_fields(const transfer *t, const stretch *s)
     return DRIVER(t->link, event_record, s->buffer->event, t->link->stream->handle);
 }
 
+static void keep_as_staged(const transfer *t, const stretch *s, const vr_cargo *cargo,
+                           const char *staged)
+{
+    size_t unit = cargo->field->unit;
+    for (size_t plane = 0; plane < cargo->field->planes; plane++)
+        memcpy(cargo->host + (plane * t->route->places + s->first) * unit,
+               staged + plane * s->places * unit, s->places * unit);
+}
+
 static void move_on_host(const transfer *t, stretch *s)
 {
     double start = vr_seconds();
     char *staged = s->buffer->memory;
     for (const vr_cargo *cargo = t->cargo; cargo < t->cargo + t->count; cargo++) {
-        (t->link->inward ? vr_gather : vr_scatter)(cargo, s->walk, s->places, staged);
+        if (cargo->as_staged)
+            keep_as_staged(t, s, cargo, staged);
+        else
+            (t->link->inward ? vr_gather : vr_scatter)(cargo, s->walk, s->places, staged);
         staged += staged_bytes(cargo->field, s->places);
     }
     s->seconds = vr_seconds() - start;

@@ -31,6 +31,40 @@ static void a_dense_spot_does_not_cut_up_the_rest(void **state)
     assert_in_range(REPORT.retries, 1, 60);
 }
 
+static vramp_status twenty_spots(const vramp_segment *s)
+{
+    size_t heavy = 0;
+    for (size_t first = 0; first < ITEMS && !s->probe; first += ITEMS / 20)
+        heavy += vr_subtract(vr_min(s->end_position, first + 30), vr_max(s->first_position, first));
+    return borrow(s, heavy * 2 * MIB + 10 * s->items);
+}
+
+static void nor_do_many_spots(void **state)
+{
+    (void)state;
+    OK(vramp_pool_set_limit(f.pool, 16 * MIB));
+    begin_relay(ITEMS);
+    t.before = twenty_spots;
+    OK(run_trial());
+    assert_in_range(REPORT.segments, 20 * 4, 20 * 100);
+}
+
+static vramp_status one_item_takes_nearly_all(const vramp_segment *s)
+{
+    return borrow(s, !s->probe && !s->first_position ? 16 * MIB - 8 * KIB : 0);
+}
+
+static void a_peak_that_does_not_recur_is_forgotten(void **state)
+{
+    (void)state;
+    begin_relay(ITEMS);
+    t.options.limit_bytes = 16 * MIB;
+    t.options.segments = 200;
+    t.before = one_item_takes_nearly_all;
+    OK(run_trial());
+    assert_in_range(REPORT.segments, 201, 240);
+}
+
 static void a_dense_spot_does_not_get_the_next_run_refused(void **state)
 {
     (void)state;
@@ -131,7 +165,7 @@ static void j1_memory_that_was_kept_and_freed_is_the_jobs_again(void **state)
     t.before = keep_for_the_round;
     t.after_round = free_kept;
     OK(run_trial());
-    REQUIRE(DEVICE_REPORT(0).kept_bytes == 256 * KIB);
+    REQUIRE(DEVICE_REPORT(0).kept_bytes == 0);
     assert_in_range(REPORT.segments, 2, 3 * REPORT.planned_segments);
 }
 
@@ -139,9 +173,10 @@ static void a_device_whose_segments_would_be_halo_gets_none(void **state)
 {
     (void)state;
     begin_relay(ITEMS);
-    t.options.halo[0] = 2000;
+    t.options.halo[0] = 3000;
     t.cost = *COST(0, 600);
-    add_host_device(4 * MIB);
+    t.options.cost = &t.cost;
+    add_host_device(8 * MIB);
     OK(run_trial());
     REQUIRE(REPORT.segments == 1 && REPORT.planned_items == ITEMS);
 }
@@ -162,6 +197,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TRIAL(a_dense_spot_does_not_cut_up_the_rest),
+        TRIAL(nor_do_many_spots),
+        TRIAL(a_peak_that_does_not_recur_is_forgotten),
         TRIAL(a_dense_spot_does_not_get_the_next_run_refused),
         TRIAL(a_bound_that_no_model_shows_is_learnt),
         TRIAL(a_given_cost_is_never_lowered),

@@ -122,8 +122,8 @@ static void j1_the_callback_keeps_memory_after_each_segment(void **state)
     }
     assert_int_equal(DEVICE_REPORT(0).kept_bytes, bytes);
     assert_in_range(REPORT.segments, 2 * REPORT.planned_segments, 8 * REPORT.planned_segments);
-    /* It learns, and does not find out anew in every segment. */
-    REQUIRE(REPORT.retries < REPORT.planned_segments);
+    /* Once a callback has kept some, the budget allows for it. */
+    assert_in_range(REPORT.retries, 0, 2);
 }
 
 static uintptr_t taken;

@@ -9,6 +9,7 @@
 
 static uint8_t *rows;
 static size_t failing_row, most_resident;
+static bool starving; /* of host memory, from the first callback on */
 
 static size_t resident_bytes(void)
 {
@@ -31,6 +32,8 @@ static vramp_status add_rows(void *context, const vramp_segment *s)
     for (size_t i = 0; i < s->items; i++)
         next[i * ROW] = (i ? in[(i - 1) * ROW] : 0) + (i + 1 < s->items ? in[(i + 1) * ROW] : 0);
     most_resident = vr_max(most_resident, resident_bytes());
+    if (starving && !s->first_position)
+        spy_inject_anywhere((spy_fault){.nth = 1, .for_good = true});
     return VRAMP_OK;
 }
 
@@ -64,6 +67,31 @@ static void one_round_needs_no_second_copy_of_state(void **state)
     assert_in_range(most_resident - before, 1, 2048 * ROW / 3);
 }
 
+static vramp_status measure(void *context, const vramp_segment *s)
+{
+    (void)context;
+    (void)s;
+    most_resident = vr_max(most_resident, resident_bytes());
+    return VRAMP_OK;
+}
+
+/* Its borders lie on nearly every page. */
+static void nor_does_a_volume(void **state)
+{
+    (void)state;
+    if (SANITIZED)
+        skip();
+    fill_rows(2048);
+    vramp_array array = {sizeof array, VRAMP_STATE, rows, .element_bytes = 4};
+    vramp_job_options options = {sizeof options,      .dimensions = 3,     .shape = {256, 512, 256},
+                                 .halo = {1, 1, 1},   .arrays = &array,    .array_count = 1,
+                                 .max_items = 300000, .function = measure, .threads = 1};
+    size_t before = most_resident = resident_bytes();
+    OK(vramp_job_create(f.pool, &options, &t.job));
+    OK(vramp_job_run(t.job));
+    assert_in_range(most_resident - before, 1, 2048 * ROW / 3);
+}
+
 static int check_rows(void *finished, const vramp_segment *s)
 {
     *(size_t *)finished += s->finished ? s->core_items : 0;
@@ -81,6 +109,21 @@ static void j7_after_a_failure_the_walk_tells_which_state_is_new(void **state)
     EXPECT(VRAMP_ERROR_CALLBACK, run_rows(200));
     OK(vramp_job_walk(t.job, check_rows, &finished));
     assert_in_range(finished, 120 - 34, 120);
+}
+
+static void j7_a_segment_that_could_not_be_stored_is_not_finished(void **state)
+{
+    (void)state;
+    fill_rows(200);
+    failing_row = SIZE_MAX;
+    starving = true;
+    vramp_status status = run_rows(200);
+    starving = false;
+    spy_heal();
+    REQUIRE(status == VRAMP_ERROR_HOST_MEMORY);
+    size_t finished = 0;
+    OK(vramp_job_walk(t.job, check_rows, &finished));
+    REQUIRE(finished == 0);
 }
 
 static void outputs_come_back_only_from_a_round_that_may_be_the_last(void **state)
@@ -101,6 +144,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TRIAL(one_round_needs_no_second_copy_of_state),
+        TRIAL(nor_does_a_volume),
+        TRIAL(j7_a_segment_that_could_not_be_stored_is_not_finished),
         TRIAL(j7_after_a_failure_the_walk_tells_which_state_is_new),
         TRIAL(outputs_come_back_only_from_a_round_that_may_be_the_last),
     };

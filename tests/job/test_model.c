@@ -106,15 +106,19 @@ static void a_finished_segment_takes_the_margin_away(void **state)
     REQUIRE(fabs(excess(&estimate.model, mebibytes, FAR / 2) - 1) < 0.001);
 }
 
-static void a_given_model_is_corrected_either_way(void **state)
+static void a_given_model_is_raised_and_never_lowered(void **state)
 {
     (void)state;
-    for (int guess = 6; guess <= 24; guess *= 2) {
-        vr_estimate estimate = {.model = {sizeof estimate.model, 3 * MIB, guess},
-                                .given_fixed_bytes = 3 * MIB};
+    for (size_t guess = 6; guess <= 24; guess *= 2) {
+        vramp_model given = {sizeof given, 3 * MIB, .item_bytes = (double)guess};
+        vr_estimate estimate = {.model = given, .given = given};
         vr_estimate_add(&estimate, 1000000, line(1000000));
-        REQUIRE(vr_model_predict(&estimate.model, 300000) == line(300000));
+        REQUIRE(vr_model_predict(&estimate.model, 300000) == 3 * MIB + vr_max(guess, 12) * 300000);
     }
+    vramp_model given = {sizeof given, .square_bytes = 1};
+    vr_estimate estimate = {.model = given, .given = given};
+    vr_estimate_add(&estimate, 1000, square(1000));
+    REQUIRE(vr_model_predict(&estimate.model, 20000) >= square(20000));
 }
 
 static void samples_of_one_size_give_a_line_through_zero(void **state)
@@ -147,7 +151,7 @@ int main(void)
         cmocka_unit_test(lines_and_parabolas_are_carried_far),
         cmocka_unit_test(uneven_growth_errs_on_the_safe_side_but_not_wildly),
         cmocka_unit_test(a_finished_segment_takes_the_margin_away),
-        cmocka_unit_test(a_given_model_is_corrected_either_way),
+        cmocka_unit_test(a_given_model_is_raised_and_never_lowered),
         cmocka_unit_test(samples_of_one_size_give_a_line_through_zero),
         cmocka_unit_test(bad_models_are_refused),
     };

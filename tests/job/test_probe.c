@@ -105,8 +105,9 @@ static void j2_probes_change_nothing_and_leave_nothing(void **state)
         ADD(VRAMP_STATE, .element_bytes = 2);
         ADD(VRAMP_SUM, .element_bytes = 4);
         pin_array(0, true);
+        OK(vramp_pool_trim(f.pool, 0));
         OK(try_step(vramp_job_probe));
-        REQUIRE(t.probes >= 3 && stats().live_blocks == 0);
+        REQUIRE(t.probes >= 3 && stats().live_blocks == 0 && stats().held_bytes == 0);
         OK(run_trial());
     }
 }
