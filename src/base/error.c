@@ -75,8 +75,13 @@ vramp_status vramp_error_set(vramp_status status, const char *message)
     return vr_fail(status, "%s", message ? message : vramp_status_text(status));
 }
 
-void vr_error_prefix(const char *what)
+void vr_error_prefix(const char *format, ...)
 {
+    char what[VR_MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
     vr_error_set(vramp_error_driver_code(), "%s: %s", what, vramp_error_message());
 }
 

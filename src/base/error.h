@@ -17,8 +17,8 @@ void vr_error_set(int driver_code, const char *format, ...)
 #define vr_fail_forked()                                                                           \
     vr_fail(VRAMP_ERROR_FORKED, "this handle was made before a fork, and belongs to the parent")
 
-/* Puts "what: " before the present message, keeping the driver's code. */
-void vr_error_prefix(const char *what);
+/* Puts the text and ": " before the present message, keeping the driver's code. */
+void vr_error_prefix(const char *format, ...) __attribute__((cold, format(printf, 1, 2)));
 
 /* A failure that must outlast later calls, or reach another thread. Zeroed is none. */
 typedef struct vr_failure {

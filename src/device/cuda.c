@@ -292,7 +292,7 @@ static vr_cu_copy_side side(const void *address, size_t pitch)
 static vramp_status copy_2d(void *self, void *stream, const vr_copy_2d *c)
 {
     /* Rows as far apart as the driver refuses, some 2 GiB, are few. */
-    if (c->rows == 1 || vr_max(c->to_pitch, c->from_pitch) > (size_t)((cuda *)self)->max_pitch) {
+    if (vr_max(c->to_pitch, c->from_pitch) > (size_t)((cuda *)self)->max_pitch) {
         for (size_t row = 0; row < c->rows; row++)
             VR_TRY(copy(self, stream, (char *)c->to + row * c->to_pitch,
                         (const char *)c->from + row * c->from_pitch, c->width));

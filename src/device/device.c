@@ -32,7 +32,7 @@ static vramp_status parse_name(const char *name, int *ordinal)
 static vramp_status blame(const char *variable, vramp_status status)
 {
     if (status != VRAMP_OK && variable)
-        vr_error_prefix(variable);
+        vr_error_prefix("%s", variable);
     return status;
 }
 

@@ -6,8 +6,6 @@
  * wrong, it waits twice as long. */
 #include "job/state.h"
 
-#include <stdio.h>
-
 #define FIRST_PATIENCE 4
 
 static void note_success(vr_station *station, size_t items)
@@ -95,7 +93,7 @@ vramp_status vr_station_choose_anew(vr_station *station, bool frugal)
     return status;
 }
 
-vramp_status vr_station_recover(vr_station *station, const vr_shortage *shortage)
+vramp_status vr_station_recover(vr_station *station, const vr_shortage *shortage, bool was_frugal)
 {
     vramp_job *job = station->job;
     bool crowded = station->residents != 0;
@@ -115,16 +113,13 @@ vramp_status vr_station_recover(vr_station *station, const vr_shortage *shortage
         note_failure(station, shortage, &failed,
                      vr_max(todo->items[todo->count - 1].piece.size,
                             todo->items[todo->count - 2].piece.size));
-    bool hopeless = status == VRAMP_OK && !split && shortage->frugal;
+    bool hopeless = status == VRAMP_OK && !split && was_frugal;
     job->report.retries += !hopeless;
     vr_job_unlock(job);
     if (!hopeless)
         return status;
     vr_frame_free(station, &station->whole);
     status = vr_station_refuse(station, failed.size, shortage->needed, &shortage->failure);
-    char where[48];
-    snprintf(where, sizeof where, "at position %zu",
-             vr_grid_position(&job->domain.grid, failed.core.low));
-    vr_error_prefix(where);
+    vr_error_prefix("at position %zu", vr_grid_position(&job->domain.grid, failed.core.low));
     return vr_station_retire(station, status);
 }

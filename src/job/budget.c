@@ -92,24 +92,13 @@ void vr_station_choose(vr_station *station, bool alone)
     station->stale = false;
 }
 
-/* Whether the device itself is what stands in the way, and not a limit. */
-static bool device_is_full(const vr_station *station, size_t bytes)
-{
-    vramp_device_info info = {.struct_size = sizeof info};
-    vramp_pool_stats stats = {.struct_size = sizeof stats};
-    return vramp_device_query(station->device, &info) == VRAMP_OK &&
-           vramp_pool_query(station->pool, &stats) == VRAMP_OK &&
-           bytes <= station->job->options.limit_bytes && bytes > stats.limit_bytes &&
-           stats.limit_bytes + vr_device_headroom(station->device) + VR_CHUNK_UNIT >
-               stats.held_bytes + info.free_bytes;
-}
-
 vramp_status vr_station_refuse(const vr_station *station, size_t items, size_t bytes,
                                const vr_failure *cause)
 {
-    vramp_status status = cause                            ? cause->status
-                          : device_is_full(station, bytes) ? VRAMP_ERROR_DEVICE_MEMORY
-                                                           : VRAMP_ERROR_OVER_LIMIT;
+    vramp_status status = cause ? cause->status
+                          : bytes > station->job->options.limit_bytes
+                              ? VRAMP_ERROR_OVER_LIMIT
+                              : vr_pool_refusal(station->pool, bytes);
     char kept[64] = "";
     if (station->report.kept_bytes)
         snprintf(kept, sizeof kept, " beside %s that the callback has kept",

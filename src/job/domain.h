@@ -24,6 +24,12 @@ typedef struct vr_piece {
     size_t size;      /* a segment's `items` */
 } vr_piece;
 
+/* The part of `size` that is not halo. */
+static inline size_t vr_piece_core_size(const vr_domain *domain, const vr_piece *piece)
+{
+    return domain->packed ? piece->core_items : vr_box_volume(&piece->core);
+}
+
 /* Checks the options that describe the domain and the split. `domain` is zeroed, and can be
  * destroyed even if this fails. */
 vramp_status vr_domain_init(vr_domain *domain, const vramp_job_options *options);

@@ -117,7 +117,7 @@ static vramp_status read_array(vr_field *field, const vramp_job_options *options
     if (status == VRAMP_OK)
         status = describe(field, &array, grid);
     if (status != VRAMP_OK)
-        vr_error_prefix(field->label);
+        vr_error_prefix("%s", field->label);
     return status;
 }
 

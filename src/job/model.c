@@ -149,7 +149,7 @@ vramp_status vr_model_read(vramp_model *ours, const vramp_model *theirs, const c
     if (status == VRAMP_OK && (unsigned)ours->growth > VRAMP_GROWTH_STEPS)
         status = vr_fail(VRAMP_ERROR_ARGUMENT, "growth is not a vramp_growth");
     if (status != VRAMP_OK)
-        vr_error_prefix(name);
+        vr_error_prefix("%s", name);
     return status;
 }
 

@@ -160,7 +160,7 @@ bool vr_partition_sample(const vr_domain *domain, vr_piece *piece, size_t size)
 {
     /* The lower part first and the upper ones after, which ends near the middle. */
     for (unsigned side = 0;; side = 1) {
-        size_t now = weight(piece, !domain->packed);
+        size_t now = vr_piece_core_size(domain, piece);
         bool small = now <= size;
         if (small)
             vr_piece_measure(domain, piece);

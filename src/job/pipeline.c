@@ -5,12 +5,9 @@
  * chosen anew, and it starts again from the tasks that are left. */
 #include "job/state.h"
 
-#include <stdio.h>
-
 typedef struct pipeline {
     vr_station *station;
     bool frugal; /* one task alone, in a frame of its own size: it has run out of memory before */
-    size_t depth;
     size_t taken, computed, landed, streamed;
     bool is_short;
     vr_shortage shortage;
@@ -39,7 +36,7 @@ static void store(void *context)
 static vramp_status start(const pipeline *p, vr_worker *worker, void (*stage)(void *),
                           vr_flight *flight, vr_leg *leg)
 {
-    if (p->depth > 1)
+    if (p->station->depth > 1)
         return vr_worker_post(worker, stage, flight, &leg->ticket);
     stage(flight);
     return VRAMP_OK;
@@ -49,7 +46,7 @@ static vramp_status note_shortage(pipeline *p, vramp_status status, size_t neede
 {
     if (vr_short_on_device(status)) {
         p->is_short = true;
-        p->shortage = (vr_shortage){.of_frames = true, .frugal = p->frugal, .needed = needed};
+        p->shortage = (vr_shortage){.of_frames = true, .needed = needed};
     }
     return status;
 }
@@ -112,20 +109,10 @@ static vramp_status take(pipeline *p, bool *found)
     flight->task = task;
     flight->load.ticket = 0;
     VR_TRY(status);
-    vr_flight_aim(flight, &task, &station->frames[task.stays ? 0 : p->streamed++ % p->depth]);
-    if (p->depth > 1 && p->taken > p->depth && !task.stays)
-        flight->vacated = flight_of(p, p->taken - 1 - p->depth)->compute.end;
+    vr_flight_aim(flight, &task, &station->frames[task.stays ? 0 : p->streamed++ % station->depth]);
+    if (station->depth > 1 && p->taken > station->depth && !task.stays)
+        flight->vacated = flight_of(p, p->taken - 1 - station->depth)->compute.end;
     return start(p, &station->loader, load, flight, &flight->load);
-}
-
-static vramp_status blame(const vramp_segment *segment, vramp_status status)
-{
-    char where[128];
-    snprintf(where, sizeof where,
-             "the callback failed in round %zu, in the segment from position %zu", segment->round,
-             segment->first_position);
-    vr_error_prefix(where);
-    return status;
 }
 
 static vramp_status compute(pipeline *p)
@@ -141,10 +128,10 @@ static vramp_status compute(pipeline *p)
     if (own_failure && vramp_status_is_out_of_memory(status)) {
         p->is_short = true;
         p->shortage =
-            (vr_shortage){.frugal = p->frugal,
-                          .needed = vr_add(station->own_bytes, vr_max(usage.peak, usage.wanted))};
+            (vr_shortage){.needed = vr_add(station->own_bytes, vr_max(usage.peak, usage.wanted))};
     } else if (own_failure) {
-        return blame(&flight->segment, status);
+        vr_error_prefix("the callback failed in round %zu, in the segment from position %zu",
+                        flight->segment.round, flight->segment.first_position);
     }
     VR_TRY(status);
     VR_TRY(start(p, &station->storer, store, flight, &flight->store));
@@ -194,11 +181,12 @@ static void drain(pipeline *p)
 
 static vramp_status flow(pipeline *p)
 {
+    size_t depth = p->station->depth;
     for (bool more = true;;) {
-        while (p->landed + p->depth <= p->computed)
+        while (p->landed + depth <= p->computed)
             land(p);
         VR_TRY(vr_job_check(p->station->job));
-        while (more && p->taken < p->computed + p->depth) {
+        while (more && p->taken < p->computed + depth) {
             VR_TRY(take(p, &more));
             more = more && !p->frugal;
         }
@@ -220,7 +208,6 @@ static vramp_status prepare(pipeline *p)
         VR_TRY(vr_residents_evict(station));
         VR_TRY(vr_station_choose_anew(station, p->frugal));
     }
-    p->depth = station->depth;
     VR_TRY(note_shortage(p, vr_station_load_whole(station), fields->whole_bytes));
     size_t largest = station->frame_items ? 0 : vr_queue_largest(station, true);
     if (!largest)
@@ -229,7 +216,7 @@ static vramp_status prepare(pipeline *p)
     next = vr_queue_next(station);
     size_t items =
         vr_max(p->frugal ? 0 : vr_min(largest, station->cap), next->stays ? 1 : next->piece.size);
-    for (size_t i = 0; i < p->depth; i++)
+    for (size_t i = 0; i < station->depth; i++)
         VR_TRY(note_shortage(p, vr_frame_allocate(station, &station->frames[i], items),
                              vr_station_need(station, items, 1)));
     station->frame_items = items;
@@ -264,7 +251,7 @@ static vramp_status pass(vr_station *station, bool *frugal, bool *more)
     station->stale |= p.frugal;
     *frugal = recoverable;
     VR_TRY(vr_job_check(job));
-    return recoverable ? vr_station_recover(station, &p.shortage) : VRAMP_OK;
+    return recoverable ? vr_station_recover(station, &p.shortage, p.frugal) : VRAMP_OK;
 }
 
 void vr_station_work(vr_station *station)

@@ -28,11 +28,6 @@ typedef struct prober {
     vr_failure failure;
 } prober;
 
-static size_t core_size(const vr_domain *domain, const vr_piece *piece)
-{
-    return domain->packed ? piece->core_items : vr_box_volume(&piece->core);
-}
-
 /* The ratios are no powers of two, or a callback that rounds up to those would look linear. */
 static void build_ladder(const vramp_job *job, ladder *l)
 {
@@ -44,13 +39,15 @@ static void build_ladder(const vramp_job *job, ladder *l)
     if ((top < LEAST_TOP && !large) || !vr_partition_sample(domain, &piece, top))
         return;
     /* The halo counts too, unless it is most of a sample: that would leave no range of sizes. */
-    while (piece.size > top && piece.size < 2 * core_size(domain, &piece)) {
+    while (piece.size > top && piece.size < 2 * vr_piece_core_size(domain, &piece)) {
         size_t before = piece.size;
-        vr_partition_sample(domain, &piece, core_size(domain, &piece) * top / piece.size);
+        vr_partition_sample(domain, &piece, vr_piece_core_size(domain, &piece) * top / piece.size);
         if (piece.size == before)
             break;
     }
-    size_t size = core_size(domain, &piece), tenths = size >= 60000 ? 57 : size >= 2500 ? 33 : 19;
+    size_t size = vr_piece_core_size(domain, &piece), tenths = size >= 60000  ? 57
+                                                               : size >= 2500 ? 33
+                                                                              : 19;
     for (; size && l->count < MOST_RUNGS && (size >= SMALLEST_SAMPLE || l->count < LEAST_SAMPLES);
          size = size * 10 / tenths) {
         vr_partition_sample(domain, &piece, size);
@@ -165,7 +162,7 @@ static vramp_status climb(prober *p, const ladder *l, bool *fits)
     }
     vr_piece piece = l->rungs[l->count - 1];
     for (size_t before = piece.size; p->samples < LEAST_SAMPLES; before = piece.size) {
-        vr_partition_sample(domain, &piece, core_size(domain, &piece) / 3);
+        vr_partition_sample(domain, &piece, vr_piece_core_size(domain, &piece) / 3);
         if (piece.size == before)
             break;
         VR_TRY(try_sample(p, &piece, &fitted));

@@ -10,7 +10,7 @@ void vr_job_fail(vramp_job *job, vramp_status status)
         return;
     vr_job_lock(job);
     vr_failure_keep(&job->failure, status);
-    atomic_fetch_or(&job->stop, VR_STOP_FAILED);
+    atomic_store(&job->stop, true);
     vr_job_unlock(job);
 }
 
@@ -25,7 +25,7 @@ vramp_status vr_job_check(vramp_job *job)
 void vramp_job_cancel(vramp_job *job)
 {
     if (job)
-        atomic_fetch_or(&job->stop, VR_STOP_CANCELLED);
+        atomic_store(&job->stop, true);
 }
 
 void vr_job_tell_progress(vramp_job *job)
@@ -228,7 +228,7 @@ static vramp_status perform(vramp_job *job, goal wanted)
     vramp_status status = job->report.status = vr_failure_raise(&job->failure);
     vr_job_unlock(job);
     if (status != VRAMP_OK)
-        atomic_store(&job->stop, 0);
+        atomic_store(&job->stop, false);
     atomic_store(&job->busy, false);
     return status;
 }

@@ -78,7 +78,6 @@ typedef struct vr_ceiling {
 
 typedef struct vr_shortage {
     bool of_frames; /* and not in the callback */
-    bool frugal;    /* the task was alone on the device */
     size_t needed;
     vr_failure failure;
 } vr_shortage;
@@ -106,7 +105,7 @@ struct vr_station {
     size_t budget, usable; /* the second leaves room for the pool's rounding */
     size_t stranded;       /* by others, as of when it last had no blocks */
     size_t own_bytes;      /* live in the pool */
-    size_t live_before;    /* callbacks kept anything */
+    size_t live_before;    /* by others, when callbacks had kept nothing */
     size_t shadowed_items; /* for which the host is known to have room */
     vr_frame whole, frames[2];
     size_t frame_items; /* 0: there are none */
@@ -129,11 +128,6 @@ struct vr_station {
     bool begun, held; /* others may take from it only once it has begun, and while it is not held */
 };
 
-enum {
-    VR_STOP_CANCELLED = 1,
-    VR_STOP_FAILED = 2
-};
-
 struct vramp_job {
     vramp_job_options options; /* with defaults filled in; do not follow its pointers to arrays */
     vramp_model given;
@@ -144,7 +138,7 @@ struct vramp_job {
     size_t station_count;
     vr_crew crew;
     atomic_bool busy;
-    atomic_uint stop;
+    atomic_bool stop; /* after a failure; or with none kept yet, a cancellation */
 
     /* The run. Round r reads state from copy r % 2 on the host, where 0 is the user's array. */
     size_t round;
@@ -283,8 +277,9 @@ void vr_station_learn(vr_station *station, const vr_usage *usage, size_t items, 
  * for them; if the model says that nothing fits, it is left to be tried as it is. */
 vramp_status vr_station_choose_anew(vr_station *station, bool frugal);
 
-/* With a held queue, whose next task has run out of memory. It is to be tried again frugally. */
-vramp_status vr_station_recover(vr_station *station, const vr_shortage *shortage);
+/* With a held queue, whose next task has run out of memory. It is to be tried again frugally,
+ * unless that is how it failed and it cannot be cut. */
+vramp_status vr_station_recover(vr_station *station, const vr_shortage *shortage, bool was_frugal);
 
 /* ---- flight.c ---- */
 

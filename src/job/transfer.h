@@ -18,7 +18,7 @@ typedef struct vr_link {
     bool inward; /* to the device */
     bool poison;
     vr_crew *crew;
-    const atomic_uint *stop; /* if set and nonzero, a transfer gives up */
+    const atomic_bool *stop; /* if set and true, a transfer gives up */
     size_t buffer_bytes, most_buffers;
     atomic_size_t buffers;
     vr_buffer *oldest, *newest; /* those that no thread has */

@@ -130,7 +130,7 @@ static void free_records(vr_chunk *chunks)
 static vramp_status prepare(vramp_pool *pool, vr_arena *arena, vr_id vacancy, size_t bytes,
                             size_t unit, vr_chunk **out)
 {
-    size_t count = (bytes + unit - 1) / unit;
+    size_t count = vr_divide_up(bytes, unit);
     bool ready =
         count && vr_vector_room(&arena->chunks, count) && vr_nodes_room(&pool->nodes, count);
     vr_chunk *chunks = NULL;

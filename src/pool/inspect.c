@@ -90,6 +90,15 @@ vramp_status vr_pool_surroundings(vramp_pool *pool, size_t *free_bytes, size_t *
     return status;
 }
 
+vramp_status vr_pool_refusal(vramp_pool *pool, size_t bytes)
+{
+    vr_room room;
+    vr_lock(pool);
+    bool beyond = vr_room_query(pool, &room) == VRAMP_OK && bytes > pool->held + room.bytes;
+    vr_unlock(pool);
+    return beyond ? room.cause : VRAMP_ERROR_OVER_LIMIT;
+}
+
 /* ---- Peak scopes ---- */
 
 vramp_status vramp_peak_begin(vramp_pool *pool, vramp_peak **out)

@@ -12,4 +12,8 @@ bool vr_pool_is_pinned(const vramp_pool *pool);
  * never shows as the second. */
 vramp_status vr_pool_surroundings(vramp_pool *pool, size_t *free_bytes, size_t *others_bytes);
 
+/* The status for wanting it to hold `bytes`: VRAMP_ERROR_OVER_LIMIT, unless the device itself is
+ * what stands in the way. */
+vramp_status vr_pool_refusal(vramp_pool *pool, size_t bytes);
+
 #endif

@@ -215,6 +215,17 @@ static void j3_not_one_item_fits(void **state)
     REQUIRE(t.probes == 0 && t.calls == 0 && spy.bytes_copied == 0);
 }
 
+static void j3_the_refusal_tells_a_full_device_from_a_limit(void **state)
+{
+    (void)state;
+    use_small_host(64 * MIB);
+    begin_relay(ITEMS);
+    t.options.cost = COST(100 * MIB, 8);
+    EXPECT(VRAMP_ERROR_DEVICE_MEMORY, try_step(vramp_job_plan));
+    OK(vramp_pool_set_limit(f.pool, 62 * MIB));
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, try_step(vramp_job_plan));
+}
+
 static void begin_wide_halo(size_t limit_bytes)
 {
     begin_relay(20000);
@@ -386,6 +397,7 @@ int main(void)
         TRIAL(j1_another_program_takes_memory_after_the_plan),
         TRIAL(j1_the_first_estimate_is_wrong_by_half),
         TRIAL(j3_not_one_item_fits),
+        TRIAL(j3_the_refusal_tells_a_full_device_from_a_limit),
         TRIAL(j3_not_one_item_fits_with_its_halo),
         TRIAL(j3_retries_are_bounded),
         TRIAL(j4_memory_outside_the_pool_is_counted),
