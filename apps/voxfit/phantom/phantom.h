@@ -21,6 +21,7 @@ typedef struct phantom {
     double signal; /* what an amplitude's usual range is multiplied by; 0: 1000 */
     double snr;    /* 0: 50; INFINITY: no noise */
     uint64_t seed;
+    double spacing; /* for the header, in millimetres; 0: the field of view over the shape */
 } phantom;
 
 geometry phantom_grid(const phantom *self);
@@ -32,5 +33,18 @@ vramp_status phantom_noise(const phantom *self, double *sigma);
  * frees *truth, which is indexed [parameter * voxels + voxel]. On failure there is nothing to free.
  */
 vramp_status phantom_scan(const phantom *self, scan *out, float **truth);
+
+/* A run of positions, packed as a scan is. */
+typedef struct phantom_part {
+    uint8_t *mask;
+    size_t voxels;
+    float *signal, *truth;
+} phantom_part;
+
+/* `sigma` is phantom_noise's. Either way, the part is for phantom_part_free. */
+vramp_status phantom_part_make(const phantom *self, double sigma, size_t first, size_t positions,
+                               phantom_part *out);
+
+void phantom_part_free(phantom_part *part);
 
 #endif
