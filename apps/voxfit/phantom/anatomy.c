@@ -7,21 +7,23 @@
 
 typedef struct blob {
     float centre[3], radii[3];
-    tissue kind;
 } blob;
 
 /* Sized so that the brain is 1.9 litres. */
-static const blob hemisphere = {{12, 0, 20}, {63, 97, 60}, TISSUE_WHITE},
-                  temporal_lobe = {{42, 2, -20}, {29, 52, 29}, TISSUE_WHITE},
-                  cerebellum = {{22, -54, -46}, {37, 34, 26}, TISSUE_WHITE},
-                  stem = {{0, -14, -42}, {15, 16, 44}, TISSUE_WHITE};
+static const blob hemisphere = {{12, 0, 18}, {59, 91, 56}};
+static const blob temporal_lobe = {{38, 2, -18}, {27, 48, 27}};
+static const blob cerebellum = {{20, -50, -40}, {35, 32, 25}};
+static const blob stem = {{0, -14, -38}, {14, 15, 40}};
 
 /* Where two overlap, the first counts. */
-static const blob inner_parts[] = {
-    {{9, 6, 25}, {7, 36, 9}, TISSUE_FLUID},        {{19, -36, 16}, {7, 18, 11}, TISSUE_FLUID},
-    {{0, -6, 8}, {2.5F, 15, 12}, TISSUE_FLUID},    {{18, 8, 6}, {5, 10, 9}, TISSUE_PALLIDUM},
-    {{28, 10, 7}, {7, 20, 14}, TISSUE_STRIATUM},   {{13, 28, 12}, {7, 11, 11}, TISSUE_STRIATUM},
-    {{11, -13, 6}, {11, 16, 11}, TISSUE_THALAMUS}, {{6, -14, -15}, {4, 5, 5}, TISSUE_PALLIDUM},
+static const struct {
+    blob shape;
+    tissue kind;
+} inner_parts[] = {
+    {{{9, 6, 25}, {7, 36, 9}}, TISSUE_FLUID},        {{{19, -36, 16}, {7, 18, 11}}, TISSUE_FLUID},
+    {{{0, -6, 8}, {2.5F, 15, 12}}, TISSUE_FLUID},    {{{18, 8, 6}, {5, 10, 9}}, TISSUE_PALLIDUM},
+    {{{28, 10, 7}, {7, 20, 14}}, TISSUE_STRIATUM},   {{{13, 28, 12}, {7, 11, 11}}, TISSUE_STRIATUM},
+    {{{11, -13, 6}, {11, 16, 11}}, TISSUE_THALAMUS}, {{{6, -14, -15}, {4, 5, 5}}, TISSUE_PALLIDUM},
 };
 
 /* The square of the distance from its centre, where its surface is at 1. */
@@ -48,21 +50,20 @@ static float folds(const float place[3])
 tissue anatomy_tissue(const float place[3])
 {
     if (reach(&stem, place) < 1 && place[2] < -22)
-        return stem.kind;
+        return TISSUE_WHITE;
     float outward = least(least(reach(&hemisphere, place), reach(&temporal_lobe, place)),
                           least(reach(&cerebellum, place), reach(&stem, place)));
     if (outward >= 1)
         return TISSUE_NONE;
     for (size_t i = 0; i < COUNT_OF(inner_parts); i++)
-        if (reach(&inner_parts[i], place) < 1)
+        if (reach(&inner_parts[i].shape, place) < 1)
             return inner_parts[i].kind;
-    if (outward < 0.4F)
+    if (outward < 0.3F)
         return TISSUE_WHITE;
-    /* The fissure between the hemispheres is one more sulcus. */
-    float from_sulcus = least(folds(place), 0.1F * fabsf(place[0]));
-    if (from_sulcus < 0.5F * (outward - 0.6F))
+    float from_sulcus = folds(place);
+    if (from_sulcus < 0.5F * (outward - 0.5F))
         return TISSUE_FLUID;
-    return outward > 0.88F || from_sulcus < 1.6F * (outward - 0.4F) ? TISSUE_GREY : TISSUE_WHITE;
+    return outward > 0.88F || from_sulcus < 1.6F * (outward - 0.3F) ? TISSUE_GREY : TISSUE_WHITE;
 }
 
 float anatomy_level(tissue kind, const float place[3], int parameter, bool amplitude)
