@@ -1,0 +1,295 @@
+/* A series is the volumes that share a TR and a flip angle. Those two are settled first, since one
+ * list of echo times may serve every series. */
+#include "files/assign.h"
+
+#include "files/file_order.h"
+#include "output.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define ROUNDING 0.005 /* 4.9 ms may be typed for 4.92 */
+
+typedef struct table {
+    source **files;
+    size_t file_count, volumes;
+    numbers given[SETTINGS];   /* as typed */
+    numbers settled[SETTINGS]; /* for each volume */
+    bool echoes_from_sidecars;
+} table;
+
+static bool near(double a, double b)
+{
+    return fabs(a - b) <= ROUNDING * fabs(b);
+}
+
+static bool same_series(const table *t, size_t a, size_t b)
+{
+    const numbers *tr = &t->settled[SETTING_TR], *flip = &t->settled[SETTING_FLIP];
+    return (!tr->count || tr->at[a] == tr->at[b]) && (!flip->count || flip->at[a] == flip->at[b]);
+}
+
+/* What a list of this length suggests about a file that has another number of volumes. */
+static const char *axis_hint(const image *file, size_t length)
+{
+    if (file->volumes == 1 && file->grid.shape[2] == length)
+        return "; the echoes seem to be along the third axis, which is for slices: reshape X x Y x "
+               "N to X x Y x 1 x N";
+    if (file->volumes > 1 && file->grid.shape[0] == length)
+        return "; the echoes seem to be along the first axis, and must be along the fourth";
+    return "";
+}
+
+static vramp_status refuse_count(const table *t, setting which, const char *rule)
+{
+    const image *first = &t->files[0]->image;
+    const size_t *n = first->grid.shape, length = t->given[which].count;
+    const char *hint = which == SETTING_TE ? axis_hint(first, length) : "";
+    char holder[512];
+    if (t->file_count == 1)
+        snprintf(holder, sizeof holder, "%.400s (%zux%zux%zu) has", first->path, n[0], n[1], n[2]);
+    else
+        snprintf(holder, sizeof holder, "the %zu files have", t->file_count);
+    return BAD_INPUT("%s gives %zu %s, but %s %zu volume%s%s", setting_kinds[which].option, length,
+                     length == 1 ? "value" : setting_kinds[which].plural, holder, t->volumes,
+                     t->volumes == 1 ? "" : "s", *hint ? hint : rule);
+}
+
+/* For TR and flip angle. */
+static vramp_status spread_blocks(table *t, setting which)
+{
+    const numbers *given = &t->given[which];
+    bool by_file = given->count == t->file_count;
+    if (!by_file && t->volumes % given->count)
+        return refuse_count(t, which, "; give one, or one for each file, volume or equal block");
+    for (size_t f = 0, v = 0; f < t->file_count; f++)
+        for (size_t k = 0; k < t->files[f]->image.volumes; k++, v++)
+            t->settled[which].at[v] = given->at[by_file ? f : v * given->count / t->volumes];
+    return VRAMP_OK;
+}
+
+/* For echo times and values. */
+static vramp_status spread_series(table *t, setting which)
+{
+    const numbers *given = &t->given[which];
+    size_t length = given->count;
+    bool in_turn = length == t->volumes || length * t->given[SETTING_FLIP].count == t->volumes;
+    for (size_t v = 0; v < t->volumes; v++) {
+        size_t rank = 0, size = 0;
+        for (size_t other = 0; !in_turn && other < t->volumes; other++)
+            if (same_series(t, v, other)) {
+                rank += other < v;
+                size++;
+            }
+        if (!in_turn && size != length)
+            return refuse_count(t, which,
+                                t->settled[SETTING_FLIP].count
+                                    ? "; give one for each volume, or those of one flip angle"
+                                    : "");
+        t->settled[which].at[v] = given->at[in_turn ? v % length : rank];
+    }
+    return VRAMP_OK;
+}
+
+static double stated_at(const source *file, setting which, size_t volume)
+{
+    return file->stated[which].at[file->stated[which].count == 1 ? 0 : volume];
+}
+
+static const source *first_silent(const table *t, setting which)
+{
+    for (size_t f = 0; f < t->file_count; f++)
+        if (!t->files[f]->stated[which].count)
+            return t->files[f];
+    return NULL;
+}
+
+static void copy_stated(const table *t, setting which, double *to)
+{
+    for (size_t f = 0; f < t->file_count; f++)
+        for (size_t k = 0; k < t->files[f]->image.volumes; k++)
+            *to++ = stated_at(t->files[f], which, k);
+}
+
+static vramp_status take_sidecars(table *t, setting which)
+{
+    const setting_kind *kind = &setting_kinds[which];
+    const source *silent = first_silent(t, which);
+    if (silent && kind->key && *silent->sidecar)
+        return BAD_INPUT("no %s for %s: give them as in %s %s, or as %s in %s", kind->plural,
+                         silent->image.path, kind->option, kind->example, kind->key,
+                         silent->sidecar);
+    if (silent)
+        return BAD_INPUT("the model needs %s, as in %s %s", kind->plural, kind->option,
+                         kind->example);
+    numbers *list = &t->settled[which];
+    copy_stated(t, which, list->at);
+    list->scale = which == SETTING_FLIP ? 0 : 1;
+    /* The checks are of the whole scan, and mostly of its largest value, so that is to blame. */
+    const source *blamed = t->files[0];
+    double worst = -INFINITY;
+    for (size_t f = 0, v = 0; f < t->file_count; f++)
+        for (size_t k = 0; k < t->files[f]->image.volumes; k++, v++) {
+            double badness = list->at[v] <= 0 ? INFINITY : list->at[v];
+            blamed = badness > worst ? t->files[f] : blamed;
+            worst = fmax(worst, badness);
+        }
+    char origin[PATH_MAX + 64];
+    snprintf(origin, sizeof origin, "%s in %s (BIDS has it in %s)", kind->key, blamed->sidecar,
+             which == SETTING_FLIP ? "degrees" : "seconds");
+    TRY(setting_check(which, list, origin));
+    cli_note("taking the %s from the sidecars", kind->plural);
+    t->echoes_from_sidecars |= which == SETTING_TE;
+    return VRAMP_OK;
+}
+
+static vramp_status check_agreement(const table *t, setting which)
+{
+    const setting_kind *kind = &setting_kinds[which];
+    const double *typed = t->settled[which].at;
+    for (size_t f = 0; f < t->file_count; typed += t->files[f++]->image.volumes) {
+        const source *file = t->files[f];
+        const numbers *stated = &file->stated[which];
+        for (size_t k = 0; k < stated->count; k++) {
+            /* Converters give a 4D file the value of just one of its volumes. */
+            bool agrees = near(typed[k], stated->at[k]);
+            for (size_t other = 1; stated->count == 1 && other < file->image.volumes; other++)
+                agrees |= near(typed[other], stated->at[0]);
+            if (!agrees)
+                return BAD_INPUT("%s gives %g %s for %s, but %s says %g %s; leave out %s, or "
+                                 "overrule the sidecars with --no-sidecars",
+                                 kind->option, typed[k] / kind->shown.scale, kind->shown.name,
+                                 file->image.path, file->sidecar, stated->at[k] / kind->shown.scale,
+                                 kind->shown.name, kind->option);
+        }
+    }
+    return VRAMP_OK;
+}
+
+static int by_value(const void *a, const void *b)
+{
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+/* Whether the sidecars have the typed echo times, in whatever order. */
+static bool same_echoes(const table *t)
+{
+    size_t n = t->volumes, matched = 0;
+    double *sorted = first_silent(t, SETTING_TE) ? NULL : malloc(2 * n * sizeof *sorted);
+    if (!sorted)
+        return false;
+    memcpy(sorted, t->settled[SETTING_TE].at, n * sizeof *sorted);
+    copy_stated(t, SETTING_TE, sorted + n);
+    qsort(sorted, n, sizeof *sorted, by_value);
+    qsort(sorted + n, n, sizeof *sorted, by_value);
+    while (matched < n && near(sorted[matched], sorted[n + matched]))
+        matched++;
+    free(sorted);
+    return matched == n;
+}
+
+static vramp_status settle(table *t, setting which)
+{
+    for (size_t f = 0; f < t->file_count; f++) {
+        const source *file = t->files[f];
+        size_t length = file->stated[which].count;
+        if (length > 1 && length != file->image.volumes)
+            return BAD_INPUT("%s lists %zu %s, but %s has %zu volume%s%s", file->sidecar, length,
+                             setting_kinds[which].plural, file->image.path, file->image.volumes,
+                             file->image.volumes == 1 ? "" : "s", axis_hint(&file->image, length));
+    }
+    t->settled[which] = (numbers){.at = calloc(t->volumes, sizeof(double)), .count = t->volumes};
+    if (!t->settled[which].at)
+        return NO_MEMORY("the protocol");
+    if (!t->given[which].count)
+        return take_sidecars(t, which);
+    bool in_blocks = which == SETTING_TR || which == SETTING_FLIP;
+    TRY(in_blocks ? spread_blocks(t, which) : spread_series(t, which));
+    vramp_status status = check_agreement(t, which);
+    if (status != VRAMP_OK && which == SETTING_TE && same_echoes(t))
+        return take_sidecars(t, which);
+    return status;
+}
+
+/* Eight echoes and then six, at two flip angles, would silently be cut into seven and seven. */
+static vramp_status check_blocks(const table *t, setting which)
+{
+    const numbers *te = &t->settled[SETTING_TE];
+    size_t blocks = t->given[which].count, restarts = 0, misplaced = 0;
+    if (blocks < 2 || blocks == t->file_count || blocks == t->volumes)
+        return VRAMP_OK;
+    for (size_t v = 1; v < te->count; v++)
+        if (te->at[v] <= te->at[0] && te->at[v] < te->at[v - 1]) {
+            restarts++;
+            misplaced = v % (t->volumes / blocks) ? v : misplaced;
+        }
+    if (restarts + 1 == blocks && misplaced)
+        return BAD_INPUT("%s cuts the %zu volumes into %zu equal blocks, but the echo times start "
+                         "again after %zu; give one value for each volume",
+                         setting_kinds[which].option, t->volumes, blocks, misplaced);
+    return VRAMP_OK;
+}
+
+static void swap_with_previous(table *t, size_t v)
+{
+    source *file = t->files[v];
+    t->files[v] = t->files[v - 1];
+    t->files[v - 1] = file;
+    for (setting s = 0; s < SETTINGS; s++)
+        if (t->settled[s].count) {
+            double *at = t->settled[s].at, value = at[v];
+            at[v] = at[v - 1];
+            at[v - 1] = value;
+        }
+}
+
+/* BIDS names put echo before flip, but a model starts best from whole series. */
+static void gather_series(table *t)
+{
+    const double *te = t->settled[SETTING_TE].at;
+    bool moved = false;
+    for (size_t i = 1; i < t->volumes; i++) {
+        size_t to = i;
+        while (to && !same_series(t, to - 1, i))
+            to--;
+        if (!to)
+            continue;
+        while (to && same_series(t, to - 1, i) && te[to - 1] > te[i])
+            to--;
+        moved |= to < i;
+        for (size_t v = i; v > to; v--)
+            swap_with_previous(t, v);
+    }
+    if (moved)
+        cli_note("reading the files in the order of their echo times%s",
+                 t->settled[SETTING_FLIP].count ? ", one flip angle after another" : "");
+}
+
+static vramp_status fill(table *t, unsigned needs, voxfit_point **points)
+{
+    static const setting order[] = {SETTING_TR, SETTING_FLIP, SETTING_TE, SETTING_VALUES};
+    setting leader = t->given[SETTING_TE].count > 1 ? SETTING_TE : SETTING_VALUES;
+    if (t->given[leader].count && t->volumes % t->given[leader].count == 0)
+        file_order_mend(t->files, t->file_count, &t->given[leader], setting_kinds[leader].option);
+    for (size_t i = 0; i < COUNT_OF(order); i++)
+        if (setting_needed(needs, order[i]))
+            TRY(settle(t, order[i]));
+    TRY(check_blocks(t, SETTING_FLIP));
+    TRY(check_blocks(t, SETTING_TR));
+    if (t->echoes_from_sidecars && t->volumes == t->file_count)
+        gather_series(t);
+    return settings_to_points(t->settled, t->volumes, points);
+}
+
+vramp_status assign_points(source **files, size_t count, size_t volumes,
+                           const protocol_options *options, unsigned needs, voxfit_point **points)
+{
+    table t = {.files = files, .file_count = count, .volumes = volumes};
+    vramp_status status = settings_parse(options, needs, t.given);
+    if (status == VRAMP_OK)
+        status = fill(&t, needs, points);
+    settings_free(t.given);
+    settings_free(t.settled);
+    return status;
+}
