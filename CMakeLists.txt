@@ -28,7 +28,7 @@ add_subdirectory(src)
 add_library(vramp::vramp ALIAS vramp)
 add_library(vramp::vramp_static ALIAS vramp_static)
 
-set(parts cli bench examples)
+set(parts cli apps/voxfit bench examples)
 if(VRAMP_TESTS)
     list(APPEND parts tests)
 endif()

@@ -1,12 +1,21 @@
+# The PyTorch peer's text goes into the program, so that it is there wherever the program is moved.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS voxfit/torch_peer.py)
+file(READ voxfit/torch_peer.py peer_bytes HEX)
+string(REGEX REPLACE "(..)" "(char)0x\\1," peer_bytes "${peer_bytes}")
+set(peer_text ${CMAKE_CURRENT_BINARY_DIR}/torch_peer_text.c)
+file(CONFIGURE OUTPUT ${peer_text} CONTENT "char torch_peer_text[] = {${peer_bytes} 0};\n")
+
 add_executable(vramp_bench
     main.c measure.c report.c suite.c
     job/host_memory.c job/job_suite.c job/kernels_host.c job/mask_file.c job/oversize.c
     job/parallel.c job/partition.c job/peak.c job/planning.c job/rig.c job/rounds.c
     job/throughput.c job/workload.c
     pool/allocator.c pool/calls.c pool/host_memory.c pool/pool_suite.c pool/subject_malloc.c
-    pool/subject_vramp.c pool/threads.c pool/trace_set.c pool/traces.c)
+    pool/subject_vramp.c pool/threads.c pool/trace_set.c pool/traces.c
+    voxfit/large.c voxfit/peer.c voxfit/splitting.c voxfit/trial.c voxfit/tv.c
+    voxfit/voxfit_suite.c ${peer_text})
 set_target_properties(vramp_bench PROPERTIES OUTPUT_NAME vramp-bench)
-target_link_libraries(vramp_bench PRIVATE vramp vramp_cli_common Threads::Threads m)
+target_link_libraries(vramp_bench PRIVATE voxfit_core vramp vramp_cli_common Threads::Threads m)
 
 if(VRAMP_CUDA)
     target_sources(vramp_bench PRIVATE job/kernels_cuda.cu pool/subject_cuda.cu)
@@ -35,4 +44,5 @@ endfunction()
 if(VRAMP_TESTS)
     vramp_bench_smoke_test(job)
     vramp_bench_smoke_test(pool ${PROJECT_SOURCE_DIR}/traces)
+    vramp_bench_smoke_test(voxfit)
 endif()

@@ -12,6 +12,7 @@ static const struct {
 } suites[] = {
     {"pool", "the pool's speed and memory use, beside other allocators", pool_suite_main},
     {"job", "jobs larger than their limit, beside plain loops and targets", job_suite_main},
+    {"voxfit", "MRI fits, beside PyTorch and beside the same fits unsplit", voxfit_suite_main},
 };
 
 enum {
@@ -21,7 +22,7 @@ enum {
 static int print_help(void)
 {
     printf("Usage: vramp-bench SUITE [OPTIONS]\n\n"
-           "Measures vramp beside its peers, in one process.\n\nSuites:\n");
+           "Measures vramp beside its peers.\n\nSuites:\n");
     for (int i = 0; i < SUITE_COUNT; i++)
         printf("  %-8s %s\n", suites[i].name, suites[i].summary);
     printf("\n'vramp-bench SUITE --help' lists a suite's cases and options.\n\n"

@@ -27,15 +27,6 @@ static int print_help(void)
     return CLI_EXIT_DONE;
 }
 
-static int print_version(void)
-{
-    if (cli_wants_json())
-        return cli_print_json(json_pack("{s:b, s:s}", "ok", true, "version", vramp_version()),
-                              CLI_EXIT_DONE);
-    printf("vramp %s\n", vramp_version());
-    return CLI_EXIT_DONE;
-}
-
 static int dispatch(int argc, char **argv)
 {
     cli_output_begin("vramp", cli_mentions_json(argc, argv));
@@ -51,7 +42,7 @@ static int dispatch(int argc, char **argv)
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
         return print_help();
     if (strcmp(word, "--version") == 0)
-        return print_version();
+        return cli_print_version("vramp");
     return cli_fail(CLI_EXIT_USAGE, "'%s' is not a command%s; see 'vramp --help'", word,
                     word[0] == '-' ? ", and options go after the command" : "");
 }

@@ -30,7 +30,8 @@ static void print_help(const cli_command *command)
     printf("Usage: %s [OPTIONS]%s%s\n\n%s\n\nOptions:\n", command->name,
            *command->operands ? " " : "", command->operands, command->about);
     for (const cli_option *option = command->options; option->name; option++)
-        print_option(option->name, option->value_name, option->help);
+        if (option->help)
+            print_option(option->name, option->value_name, option->help);
     print_option("json", NULL, "print one JSON object on standard output");
     print_option("help", NULL, "show this text");
     printf("\nExit status: 0 done, 1 the work failed, 2 bad usage or input.\n\nExample:\n  %s\n",
@@ -108,6 +109,20 @@ bool cli_parse_count(const char *option, const char *text, uint64_t min, uint64_
     if (!isdigit((unsigned char)*text) || *end || errno || value < min || value > max) {
         cli_fail(CLI_EXIT_USAGE, "%s: '%s' is not a whole number from %" PRIu64 " to %" PRIu64,
                  option, text, min, max);
+        return false;
+    }
+    *out = value;
+    return true;
+}
+
+bool cli_parse_real(const char *option, const char *text, double min, double max, double *out)
+{
+    if (!text)
+        return true;
+    char *end = NULL;
+    double value = strtod(text, &end);
+    if (end == text || *end || !(value >= min && value <= max)) {
+        cli_fail(CLI_EXIT_USAGE, "%s: '%s' is not a number from %g to %g", option, text, min, max);
         return false;
     }
     *out = value;

@@ -13,8 +13,8 @@ extern "C" {
 typedef struct cli_option {
     const char *name;       /* without the dashes; NULL ends the table */
     const char *value_name; /* such as "SIZE"; NULL for a flag */
-    const char *help;
-    const char **value; /* receives the text given, or for a flag its name; else left alone */
+    const char *help;       /* NULL hides it from --help */
+    const char **value;     /* receives the text given, or for a flag its name; else left alone */
 } cli_option;
 
 typedef struct cli_command {
@@ -42,6 +42,7 @@ bool cli_mentions_json(int argc, char **argv);
  * returns false. A NULL `text` is an option not given: it succeeds and leaves *out alone. */
 bool cli_parse_count(const char *option, const char *text, uint64_t min, uint64_t max,
                      uint64_t *out);
+bool cli_parse_real(const char *option, const char *text, double min, double max, double *out);
 /* A percentage is of `whole`. */
 bool cli_parse_size(const char *option, const char *text, size_t whole, size_t *out);
 /* "1" and "1%" both give 0.01. From 0 to below 100. */

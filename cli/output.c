@@ -86,6 +86,15 @@ int cli_print_json(json_t *object, int exit_status)
     return exit_status;
 }
 
+int cli_print_version(const char *program)
+{
+    if (cli_wants_json())
+        return cli_print_json(json_pack("{s:b, s:s}", "ok", true, "version", vramp_version()),
+                              CLI_EXIT_DONE);
+    printf("%s %s\n", program, vramp_version());
+    return CLI_EXIT_DONE;
+}
+
 int cli_finish(int exit_status)
 {
     if (fflush(stdout) == 0 && !ferror(stdout))

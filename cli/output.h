@@ -40,6 +40,9 @@ json_t *cli_json_text(const char *text);
 /* Prints the object and releases it. Returns `exit_status`, or CLI_EXIT_FAILED if it is NULL. */
 int cli_print_json(json_t *object, int exit_status);
 
+/* For --version. Returns the exit status. */
+int cli_print_version(const char *program);
+
 /* For main's return: flushes standard output, and fails if any of it was lost. */
 int cli_finish(int exit_status);
 

@@ -2,12 +2,12 @@
 
 include(CMakePackageConfigHelpers)
 
-install(DIRECTORY include/vramp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/vramp apps/voxfit/include/voxfit DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(TARGETS vramp vramp_static EXPORT vramp INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-foreach(program vramp_cli vramp_bench)
+foreach(program vramp_cli vramp_bench voxfit)
     if(TARGET ${program})
         set_target_properties(${program} PROPERTIES
             INSTALL_RPATH "$ORIGIN/${bin_to_lib}" INSTALL_RPATH_USE_LINK_PATH ON)

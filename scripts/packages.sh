@@ -17,6 +17,10 @@ has_library() {
     pkg-config --exists "$1" 2>/dev/null
 }
 
+has_nifti() {
+    has_header nifti/nifti2.h || has_header nifti2.h
+}
+
 has_compiler() {
     local compiler=${CC:-cc}
     has "${compiler%% *}"
@@ -45,6 +49,8 @@ find_missing() {
             need pkg-config has pkg-config
             need zlib1g-dev has_library zlib
             need libjansson-dev has_library jansson
+            need libpng-dev has_library libpng
+            need libnifti2-dev has_nifti
             ;;
         test)
             need libcmocka-dev has_library cmocka

@@ -1,4 +1,5 @@
 add_library(vramp_cli_test_support STATIC harness.c)
+target_include_directories(vramp_cli_test_support PUBLIC .)
 target_link_libraries(vramp_cli_test_support PUBLIC vramp_cli_common PkgConfig::CMOCKA PkgConfig::ZLIB)
 
 foreach(name reader engine command targets)

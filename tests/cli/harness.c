@@ -1,7 +1,7 @@
 #include "harness.h"
 
-#include <dirent.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -29,17 +29,22 @@ int harness_setup(void **state)
     return kept && mkdtemp(folder) ? 0 : -1;
 }
 
+static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *place)
+{
+    (void)about, (void)kind, (void)place;
+    return remove(path);
+}
+
 int harness_teardown(void **state)
 {
     (void)state;
     json_decref(kept);
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return -1;
-    for (const struct dirent *entry; (entry = readdir(listing)) != NULL;)
-        unlinkat(dirfd(listing), entry->d_name, 0);
-    closedir(listing);
-    return rmdir(folder);
+    return nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+void scratch_remove(const char *name)
+{
+    nftw(scratch_path(name), remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 const char *scratch_path(const char *name)
@@ -86,18 +91,18 @@ static void read_back(const char *path, char *to, size_t capacity)
     to[got > 0 ? got : 0] = '\0';
 }
 
-/* vramp is built beside the tests, so a build folder can be moved. */
-static void find_program(char *path, size_t capacity)
+/* The programs are built beside the tests, so a build folder can be moved. */
+static void find_program(const char *name, char *path, size_t capacity)
 {
     char self[PATH_MAX] = "";
     assert_true(readlink("/proc/self/exe", self, sizeof self - 1) > 0);
-    snprintf(path, capacity, "%.*s/vramp", (int)(strrchr(self, '/') - self), self);
+    snprintf(path, capacity, "%.*s/%s", (int)(strrchr(self, '/') - self), self, name);
 }
 
-int run_vramp(run *r, const char *const *argv)
+pid_t start_program(const run *r, const char *const *argv)
 {
-    char program[PATH_MAX + 8];
-    find_program(program, sizeof program);
+    char program[PATH_MAX + 32];
+    find_program(argv[0], program, sizeof program);
     const char *out = r->output ? r->output : scratch_path("stdout");
     const char *err = scratch_path("stderr");
     const int writing = O_WRONLY | O_CREAT | O_TRUNC;
@@ -119,22 +124,34 @@ int run_vramp(run *r, const char *const *argv)
         unsetenv(name);
     posix_spawn_file_actions_destroy(&files);
     assert_int_equal(spawn_error, 0);
+    return child;
+}
 
+int await_program(run *r, pid_t child)
+{
     int status = 0;
     assert_int_equal(waitpid(child, &status, 0), child);
     if (!r->output)
-        read_back(out, r->out, sizeof r->out);
-    read_back(err, r->err, sizeof r->err);
+        read_back(scratch_path("stdout"), r->out, sizeof r->out);
+    read_back(scratch_path("stderr"), r->err, sizeof r->err);
     /* A sanitizer exits with 1, which would pass for an expected failure. */
-    if (!WIFEXITED(status) || strstr(r->err, "Sanitizer") || strstr(r->err, "runtime error"))
-        fail_msg("vramp crashed: %s", r->err);
+    if (strstr(r->err, "Sanitizer") || strstr(r->err, "runtime error"))
+        fail_msg("a sanitizer found a fault: %s", r->err);
+    return status;
+}
+
+int run_program(run *r, const char *const *argv)
+{
+    int status = await_program(r, start_program(r, argv));
+    if (!WIFEXITED(status))
+        fail_msg("%s crashed: %s", argv[0], r->err);
     r->exit_status = WEXITSTATUS(status);
     return r->exit_status;
 }
 
-json_t *run_vramp_json(run *r, int exit_status, const char *const *argv)
+json_t *run_program_json(run *r, int exit_status, const char *const *argv)
 {
-    if (run_vramp(r, argv) != exit_status)
+    if (run_program(r, argv) != exit_status)
         fail_msg("exit status %d, not %d: %s", r->exit_status, exit_status, r->err);
     json_t *object = json_loads(r->out, JSON_REJECT_DUPLICATES, NULL);
     if (!json_is_object(object))

@@ -1,4 +1,4 @@
-/* Scratch files, and runs of the real vramp binary. Tests start in the source tree's root. */
+/* Scratch files, and runs of the real programs. Tests start in the source tree's root. */
 #ifndef VRAMP_TESTS_CLI_HARNESS_H
 #define VRAMP_TESTS_CLI_HARNESS_H
 
@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include <cmocka.h>
 #include <jansson.h>
@@ -28,6 +29,9 @@ const char *scratch_bytes(const char *name, const void *data, size_t size);
 const char *scratch_text(const char *name, const char *text);
 const char *scratch_gzip(const char *name, const char *text);
 
+/* With all that is in it. */
+void scratch_remove(const char *name);
+
 typedef struct run {
     const char *variable; /* optional: "NAME=value" */
     const char *input;    /* a path; by default /dev/null */
@@ -37,14 +41,23 @@ typedef struct run {
     char err[16384];
 } run;
 
-/* Runs vramp with the arguments, and gives its exit status. It sees no GPU. */
-#define RUN(r, ...) run_vramp(r, (const char *const[]){"vramp", __VA_ARGS__, NULL})
-int run_vramp(run *r, const char *const *argv);
+#ifndef PROGRAM
+#define PROGRAM "vramp"
+#endif
+
+/* Runs the program with the arguments, and gives its exit status. It sees no GPU. */
+#define RUN(r, ...) run_program(r, (const char *const[]){PROGRAM, __VA_ARGS__, NULL})
+int run_program(run *r, const char *const *argv);
+
+/* The same in two steps. The second gives the status as waitpid does. */
+#define START(r, ...) start_program(r, (const char *const[]){PROGRAM, __VA_ARGS__, NULL})
+pid_t start_program(const run *r, const char *const *argv);
+int await_program(run *r, pid_t child);
 
 /* Asserts the exit status, and that standard output is one object, valid until the teardown. */
 #define RUN_JSON(r, exit_status, ...)                                                              \
-    run_vramp_json(r, exit_status, (const char *const[]){"vramp", __VA_ARGS__, "--json", NULL})
-json_t *run_vramp_json(run *r, int exit_status, const char *const *argv);
+    run_program_json(r, exit_status, (const char *const[]){PROGRAM, __VA_ARGS__, "--json", NULL})
+json_t *run_program_json(run *r, int exit_status, const char *const *argv);
 
 /* Each asserts that the key is there, with that type. */
 uint64_t count_at(const json_t *object, const char *key);

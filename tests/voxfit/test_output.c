@@ -5,7 +5,6 @@
 #include "files/results.h"
 #include "phantom/phantom_write.h"
 
-#include <ftw.h>
 #include <glob.h>
 #include <nifti1.h>
 #include <nifti2.h>
@@ -46,16 +45,10 @@ static phantom brain(size_t x, size_t y, size_t z)
     return (phantom){.model = &model, .shape = {x, y, z}, .points = echoes, .count = 3};
 }
 
-static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *place)
-{
-    (void)about, (void)kind, (void)place;
-    return remove(path);
-}
-
 static int remove_out(void **state)
 {
     (void)state;
-    nftw(scratch_path("out"), remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    scratch_remove("out");
     return 0;
 }
 

@@ -6,6 +6,9 @@
 
 #include <voxfit/solve/work.h>
 
+/* A float counts them exactly. */
+#define FIT_MOST_ITERATIONS 10000000
+
 typedef enum fit_solver {
     FIT_ADAM,
     FIT_MCMC
@@ -38,9 +41,15 @@ typedef struct fit_settings {
 /* `iterations` may be 0, for the solver's default. */
 fit_settings fit_defaults(const voxfit_model *model, fit_solver solver, uint32_t iterations);
 
+/* MCMC: the samples that a chain keeps. */
+uint32_t fit_samples(const fit_settings *settings);
+
+/* The least thinning at which a chain keeps no more than the usual number of samples. */
+uint32_t fit_default_thin(const fit_settings *settings);
+
 /* Each may be NULL. */
 typedef struct fit_watcher {
-    void (*planned)(const char *report);
+    void (*planned)(vramp_job *job, uint32_t per_round);
     void (*progress)(double fraction);
 } fit_watcher;
 
@@ -49,10 +58,11 @@ typedef struct fit_watcher {
 typedef struct fit_result {
     map maps[FIT_MOST_MAPS]; /* the first are the model's parameters, in order */
     size_t map_count;
-    uint32_t iterations; /* the most that any voxel had */
-    bool converged;      /* Adam: the stopping test ended the fit everywhere */
-    double loss;         /* Adam: the mean over the voxels */
-    uint32_t per_round;  /* 0 unless total variation was split */
+    uint32_t iterations;   /* the most that any voxel had */
+    size_t unconverged;    /* Adam: voxels that the stopping test did not end */
+    double loss;           /* Adam: the mean over the voxels */
+    double typical_signal; /* that the loss is relative to */
+    uint32_t per_round;    /* 0 unless total variation was split */
     vramp_job_report report;
     json_t *segments; /* a list of {"items", "halo_items"} */
     json_t *memory;   /* vramp's report of the job */
@@ -61,9 +71,16 @@ typedef struct fit_result {
 /* The names and units of the maps that a fit will give. Returns their number. */
 size_t fit_name_maps(const fit_settings *settings, map *maps);
 
+/* What fit_run would refuse: a model with no code for the device, or too little data for it. */
+vramp_status fit_check_device(const voxfit_model *model, const vramp_device_info *device);
+vramp_status fit_check(const scan *input, const fit_settings *settings);
+
 /* Either way, the result is for fit_result_free. */
 vramp_status fit_run(vramp_pool *pool, const vramp_device_info *device, const scan *input,
                      const fit_settings *settings, const fit_watcher *watcher, fit_result *out);
+
+/* The voxels in which the model gave no finite value. */
+size_t fit_count_failed(const fit_result *self, size_t voxels);
 
 void fit_result_free(fit_result *self);
 

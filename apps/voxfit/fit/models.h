@@ -6,6 +6,9 @@
 
 #include <voxfit/solve/work.h>
 
+/* The one map that is no parameter's. */
+#define ACCEPTANCE_NAME "acceptance"
+
 /* Ends with NULL. */
 extern const voxfit_model *const built_in_models[];
 

@@ -1,0 +1,132 @@
+#include "fit/fitter.h"
+
+#include "fit/split.h"
+
+#include <string.h>
+
+/* These follow the solver's arrays. */
+enum {
+    SIGNAL,
+    POINTS,
+    CORRECTIONS,
+    B1,
+    MOST_ARRAYS = 8
+};
+
+/* The pool's alignment, which the rest then has too. */
+#define HEAD_BYTES 256
+
+void *fitter_head(void *memory)
+{
+    return (char *)memory - HEAD_BYTES;
+}
+
+vramp_array fitter_rows(vramp_role role, void *data, size_t rows, const char *name)
+{
+    bool total = role == VRAMP_SUM || role == VRAMP_MAX;
+    return (vramp_array){.struct_size = sizeof(vramp_array),
+                         .role = role,
+                         .data = data,
+                         .element_bytes = sizeof(float),
+                         .channels = rows,
+                         .flags = VRAMP_ARRAY_CHANNELS_FIRST | (total ? 0 : VRAMP_ARRAY_PACKED) |
+                                  (role == VRAMP_INPUT ? 0 : VRAMP_ARRAY_OVERWRITTEN),
+                         .name = name};
+}
+
+void fitter_aim(const fitter *self, voxfit_work *work, float *rows)
+{
+    for (size_t k = 0; k < self->parameters; k++)
+        work->from[k] = work->to[k] = rows + k * work->items;
+}
+
+static size_t all_item_bytes(const fitter *self)
+{
+    size_t floats = self->work.scratch_floats * (size_t)self->settings->model->evaluations;
+    return self->item_bytes + floats * sizeof(float);
+}
+
+/* All memory is taken before any work is queued, so a segment that is cut and redone has done
+ * nothing yet. */
+static vramp_status solve_segment(void *context, const vramp_segment *segment)
+{
+    fitter *self = context;
+    void *const *shared = segment->arrays + self->solver_arrays;
+    char *memory;
+    TRY(vramp_pool_alloc_async(segment->pool, HEAD_BYTES + segment->items * all_item_bytes(self),
+                               segment->stream, (void **)&memory));
+    voxfit_work work = self->work;
+    work.items = segment->items;
+    work.signal = shared[SIGNAL];
+    work.points = shared[POINTS];
+    work.b1 = self->input->b1 ? shared[B1] : NULL;
+    work.scratch = (float *)(memory + HEAD_BYTES + segment->items * self->item_bytes);
+    work.descent.schedule = self->schedule;
+    work.descent.schedule.corrections = shared[CORRECTIONS];
+    /* On `host` the passes run on the spot, and the block is ours only in stream order. */
+    vramp_status status = self->on_gpu ? VRAMP_OK : vramp_stream_synchronize(segment->stream);
+    if (status == VRAMP_OK)
+        status = self->solve(self, segment, &work, memory + HEAD_BYTES);
+    vramp_status freed = vramp_pool_free_async(segment->pool, memory, segment->stream);
+    return status == VRAMP_OK ? freed : status;
+}
+
+static vramp_array whole(const void *data, size_t bytes, const char *name)
+{
+    return (vramp_array){sizeof(vramp_array), VRAMP_WHOLE, (void *)data, .bytes = bytes,
+                         .name = name};
+}
+
+vramp_status fitter_plan(fitter *self, vramp_job_options options, vramp_job **out)
+{
+    const scan *input = self->input;
+    vramp_array arrays[MOST_ARRAYS], *shared = arrays + options.array_count;
+    memcpy(arrays, options.arrays, options.array_count * sizeof *arrays);
+    shared[SIGNAL] = fitter_rows(VRAMP_INPUT, input->signal, input->count, "signal");
+    shared[POINTS] = whole(input->points, input->count * sizeof *input->points, "protocol");
+    shared[CORRECTIONS] = whole(self->corrections, sizeof self->corrections, "corrections");
+    shared[B1] = fitter_rows(VRAMP_INPUT, input->b1, 1, "B1");
+    self->solver_arrays = options.array_count;
+    options.arrays = arrays;
+    options.array_count += B1 + (input->b1 != NULL);
+    options.function = solve_segment;
+    options.context = self;
+    /* A model declares its memory, so probes would find nothing new. */
+    options.cost = &(vramp_model){sizeof(vramp_model), .fixed_bytes = HEAD_BYTES,
+                                  .item_bytes = (double)all_item_bytes(self)};
+    options.max_items = self->settings->max_voxels;
+    options.limit_bytes = self->settings->limit_bytes;
+    options.safety = self->settings->safety;
+    TRY(vramp_job_create(self->pool, &options, out));
+    vramp_status status = vramp_job_plan(*out);
+    if (status != VRAMP_OK) {
+        vramp_job_destroy(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+static vramp_status record(fit_result *result, vramp_job *job)
+{
+    const char *text;
+    result->report.struct_size = sizeof result->report;
+    TRY(vramp_job_query(job, &result->report));
+    TRY(vramp_job_format(job, VRAMP_FORMAT_JSON, &text));
+    result->memory = json_loads(text, 0, NULL);
+    result->segments = json_array();
+    TRY(vramp_job_walk(job, split_list_segment, result->segments));
+    bool complete = result->memory && json_array_size(result->segments) == result->report.segments;
+    return complete ? VRAMP_OK : NO_MEMORY("the record of the segments");
+}
+
+vramp_status fitter_run(fitter *self, vramp_job *job)
+{
+    self->pace = pace_begin(self->on_gpu, self->input->count);
+    if (self->watcher->planned)
+        self->watcher->planned(job, self->result->per_round);
+    vramp_status status = vramp_job_run(job);
+    if (status == VRAMP_OK)
+        status = record(self->result, job);
+    vramp_job_destroy(job);
+    return status;
+}

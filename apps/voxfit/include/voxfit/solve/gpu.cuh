@@ -1,0 +1,95 @@
+/* The passes, as kernels. None waits for another block, and the host keeps each launch short. */
+#ifndef VOXFIT_SOLVE_GPU_CUH
+#define VOXFIT_SOLVE_GPU_CUH
+
+#include <cuda_runtime.h>
+#include <voxfit/solve/host.h>
+
+enum {
+    /* Small blocks share a small segment out evenly among the multiprocessors. */
+    VOXFIT_BLOCK = 64,
+    VOXFIT_WIDE_BLOCK = 256
+};
+
+template <voxfit_pass pass, bool held>
+static __global__ void __launch_bounds__(VOXFIT_BLOCK) voxfit_alone_kernel(const voxfit_work work)
+{
+    size_t i = (size_t)blockIdx.x * VOXFIT_BLOCK + threadIdx.x;
+    if (i < work.items)
+        voxfit_alone(pass, &work, i, held);
+}
+
+static __device__ void voxfit_add_across_warp(unsigned long long *total, unsigned long long term)
+{
+    VOXFIT_ACROSS_LANES (apart)
+        term += VOXFIT_OTHER_LANE(term, apart);
+    if (term && threadIdx.x % VOXFIT_LANES == 0)
+        atomicAdd(total, term);
+}
+
+template <bool measure, bool held>
+static __global__ void __launch_bounds__(VOXFIT_WIDE_BLOCK)
+    voxfit_smooth_kernel(const voxfit_work work)
+{
+    /* To and fro, so that each iteration begins with what the last one left in the cache. */
+    size_t block = work.first % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    size_t i = block * VOXFIT_WIDE_BLOCK + threadIdx.x;
+    voxfit_total total = {0, 0};
+    if (i < work.items)
+        voxfit_count_loss(&work, i, voxfit_smooth(&work, i, held), &total);
+    if (measure) {
+        voxfit_add_across_warp(&work.smoothing.total->units, total.units);
+        voxfit_add_across_warp(&work.smoothing.total->fractions, total.fractions);
+    }
+}
+
+static __global__ void __launch_bounds__(VOXFIT_WIDE_BLOCK)
+    voxfit_summary_kernel(const voxfit_work work)
+{
+    size_t i = ((size_t)blockIdx.x * VOXFIT_WIDE_BLOCK + threadIdx.x) / VOXFIT_LANES;
+    if (i < work.items)
+        voxfit_summarize(&work, i, (int)blockIdx.y, threadIdx.x % VOXFIT_LANES);
+}
+
+typedef void (*voxfit_kernel)(voxfit_work);
+
+template <bool held> static voxfit_kernel voxfit_kernel_for(voxfit_pass pass)
+{
+    switch (pass) {
+    case VOXFIT_PASS_START:
+        return voxfit_alone_kernel<VOXFIT_PASS_START, false>;
+    case VOXFIT_PASS_FINISH:
+        return voxfit_alone_kernel<VOXFIT_PASS_FINISH, false>;
+    case VOXFIT_PASS_DESCEND:
+        return voxfit_alone_kernel<VOXFIT_PASS_DESCEND, held>;
+    case VOXFIT_PASS_SMOOTH:
+        return voxfit_smooth_kernel<false, held>;
+    case VOXFIT_PASS_MEASURE:
+        return voxfit_smooth_kernel<true, held>;
+    case VOXFIT_PASS_SHAPE:
+        return voxfit_alone_kernel<VOXFIT_PASS_SHAPE, false>;
+    case VOXFIT_PASS_WALK:
+        return voxfit_alone_kernel<VOXFIT_PASS_WALK, held>;
+    default:
+        return voxfit_summary_kernel;
+    }
+}
+
+static const char *voxfit_on_gpu(voxfit_pass pass, const voxfit_work *work, void *stream)
+{
+    /* A larger model does so much at a point that loading it costs nothing to speak of. */
+    constexpr bool can_hold = VOXFIT_EVALUATIONS * VOXFIT_P <= 4;
+    voxfit_kernel kernel = work->count <= VOXFIT_HELD ? voxfit_kernel_for<can_hold>(pass)
+                                                      : voxfit_kernel_for<false>(pass);
+    bool summary = pass == VOXFIT_PASS_SUMMARIZE;
+    bool wide = summary || pass == VOXFIT_PASS_SMOOTH || pass == VOXFIT_PASS_MEASURE;
+    unsigned block = wide ? VOXFIT_WIDE_BLOCK : VOXFIT_BLOCK;
+    size_t threads = work->items * (summary ? 32 : 1);
+    dim3 grid((unsigned)((threads + block - 1) / block), summary ? VOXFIT_P : 1);
+    void *arguments[] = {(void *)work};
+    cudaError_t error =
+        cudaLaunchKernel((const void *)kernel, grid, block, arguments, 0, (cudaStream_t)stream);
+    return error == cudaSuccess ? NULL : cudaGetErrorString(error);
+}
+
+#endif

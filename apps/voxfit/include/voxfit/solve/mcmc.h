@@ -1,0 +1,176 @@
+/* A Metropolis chain for one voxel. The prior is flat in the coordinates, within the bounds. The
+ * noise is Gaussian; if its level is unknown, it is integrated out under the prior 1 / sigma.
+ *
+ * Parameters are strongly correlated, so all move at once, in a box that is sheared to the shape of
+ * the posterior. A box mixes as well as a Gaussian does, and needs no logarithm or cosine. */
+#ifndef VOXFIT_SOLVE_MCMC_H
+#define VOXFIT_SOLVE_MCMC_H
+
+#include <voxfit/solve/random.h>
+#include <voxfit/solve/sweep.h>
+
+#define VOXFIT_ACCEPTANCE 0.3F
+/* Below this, a sum of squares is only rounding. */
+#define VOXFIT_LEAST_SQUARES 1e-14F
+
+/* The rows of a chain's memory. */
+enum {
+    VOXFIT_ROW_ENERGY,
+    VOXFIT_ROW_SIZE,
+    VOXFIT_ROW_SHEAR
+};
+
+/* One over the noise's variance, or 0 if that is unknown. */
+VOXFIT_FUNCTION float voxfit_precision(const voxfit_work *work, const voxfit_item *item)
+{
+    float ratio = work->chain.noise > 0 ? item->peak / work->chain.noise : 0;
+    return voxfit_confine(ratio * ratio, work->chain.noise > 0 ? FLT_MIN : 0,
+                          1 / VOXFIT_LEAST_SQUARES);
+}
+
+/* Minus the logarithm of the posterior. */
+VOXFIT_FUNCTION float voxfit_energy(const voxfit_work *work, float precision, float squares)
+{
+    return precision > 0 ? 0.5F * precision * squares
+                         : 0.5F * (float)work->count * voxfit_log(squares + VOXFIT_LEAST_SQUARES);
+}
+
+/* Replaces a positive definite matrix by the inverse of its Cholesky factor. */
+VOXFIT_FUNCTION void voxfit_whiten(float *a){
+#define VOXFIT_AT(row, column) a[VOXFIT_TRIANGLE(row) + (column)]
+    VOXFIT_EACH (i, VOXFIT_P)
+        VOXFIT_EACH (j, i + 1){float sum = VOXFIT_AT(i, j), least = 1e-6F * sum;
+VOXFIT_EACH (k, j)
+    sum -= VOXFIT_AT(i, k) * VOXFIT_AT(j, k);
+VOXFIT_AT(i, j) = j < i ? sum * VOXFIT_AT(j, j) : 1 / sqrtf(sum > least ? sum : least);
+}
+VOXFIT_EACH (i, VOXFIT_P)
+    VOXFIT_EACH (j, i) {
+        float sum = 0;
+        VOXFIT_EACH (k, i)
+            sum += k < j ? 0 : VOXFIT_AT(i, k) * VOXFIT_AT(k, j);
+        VOXFIT_AT(i, j) = -sum * VOXFIT_AT(i, i);
+    }
+#undef VOXFIT_AT
+}
+
+VOXFIT_FUNCTION void voxfit_shape(const voxfit_work *work, const voxfit_item *item)
+{
+    float u[VOXFIT_P], *memory = work->chain.memory + item->index;
+    VOXFIT_EACH (k, VOXFIT_P)
+        u[k] = work->from[k][item->index];
+    voxfit_sums sums = voxfit_sweep(work, item, u, VOXFIT_SQUARES_CURVATURE);
+    float precision = voxfit_precision(work, item);
+    memory[VOXFIT_ROW_ENERGY * work->items] = voxfit_energy(work, precision, sums.loss);
+    if (precision == 0)
+        precision = (float)work->count / (sums.loss + VOXFIT_LEAST_SQUARES);
+    VOXFIT_EACH (k, VOXFIT_P) {
+        VOXFIT_EACH (j, k + 1)
+            sums.curvature[VOXFIT_TRIANGLE(k) + j] *= precision;
+        /* Where the data say nothing, a step is still no wider than the bounds or the usual range.
+         * A little more keeps the matrix definite in spite of rounding. */
+        float span = work->axes[k].upper - work->axes[k].lower;
+        float *diagonal = &sums.curvature[VOXFIT_TRIANGLE(k) + k];
+        *diagonal += 1e-5F * *diagonal + voxfit_clamp(12 / (span * span), 1, 1e20F);
+    }
+    voxfit_whiten(sums.curvature);
+    VOXFIT_EACH (k, VOXFIT_P)
+        VOXFIT_EACH (j, k + 1) {
+            int at = VOXFIT_TRIANGLE(k) + j;
+            bool fixed = work->axes[j].lower == work->axes[j].upper;
+            memory[(VOXFIT_ROW_SHEAR + at) * work->items] = fixed ? 0 : sums.curvature[at];
+        }
+    if (work->first == 0) {
+        /* The best width for a Gaussian posterior: 2.38 / sqrt(P) of its standard deviations. */
+        memory[VOXFIT_ROW_SIZE * work->items] = 2.38F * sqrtf(12.0F / VOXFIT_P);
+        work->chain.accepted[item->index] = 0;
+    }
+}
+
+/* Uniform in (-1/2, 1/2) and exactly symmetric, from the low 16 bits. */
+VOXFIT_FUNCTION float voxfit_centred(uint32_t bits)
+{
+    uint32_t pattern = 0x43000000U | (bits & 0xFFFFU); /* 128 and a fraction, with no conversion */
+    float x;
+    memcpy(&x, &pattern, sizeof x);
+    return (x - 128.5F) + 0x1p-17F;
+}
+
+/* Returns the logarithm of a uniform number, for the test; or if out of bounds, infinity. */
+VOXFIT_FUNCTION float voxfit_propose(const voxfit_work *work, uint64_t position, uint32_t step,
+                                     const float *shear, float size, const float *u, float *next)
+{
+    enum {
+        PARTS = (2 + VOXFIT_P + 7) / 8
+    };
+    uint32_t bits[4 * PARTS];
+    float z[VOXFIT_P];
+    bool inside = true;
+    VOXFIT_EACH (part, PARTS)
+        voxfit_random(work->chain.seed, position, step, part, bits + 4 * part);
+    VOXFIT_EACH (k, VOXFIT_P)
+        z[k] = voxfit_centred(bits[1 + k / 2] >> (k % 2 * 16));
+    VOXFIT_EACH (j, VOXFIT_P) {
+        float move = 0;
+        VOXFIT_EACH (k, VOXFIT_P)
+            if (k >= j)
+                move += shear[VOXFIT_TRIANGLE(k) + j] * z[k];
+        next[j] = u[j] + size * move;
+        inside &= (next[j] >= work->axes[j].lower) & (next[j] <= work->axes[j].upper);
+    }
+    return inside ? voxfit_log((float)bits[0] * 0x1p-32F + 0x1p-33F) : INFINITY;
+}
+
+VOXFIT_FUNCTION float *voxfit_sample(const voxfit_work *work, size_t item, int parameter,
+                                     uint32_t sample)
+{
+    size_t groups = (work->chain.kept + VOXFIT_GROUP - 1) / VOXFIT_GROUP;
+    size_t row = parameter * groups + sample / VOXFIT_GROUP;
+    return work->chain.samples + (row * work->items + item) * VOXFIT_GROUP + sample % VOXFIT_GROUP;
+}
+
+/* A pass lies wholly inside the burn-in, or wholly after it. */
+VOXFIT_FUNCTION void voxfit_walk(const voxfit_work *work, const voxfit_item *item)
+{
+    const voxfit_chain *chain = &work->chain;
+    size_t i = item->index, items = work->items;
+    float *memory = chain->memory + i, u[VOXFIT_P], shear[VOXFIT_TRIANGLE(VOXFIT_P)];
+    float energy = memory[VOXFIT_ROW_ENERGY * items], size = memory[VOXFIT_ROW_SIZE * items];
+    float precision = voxfit_precision(work, item);
+    float grow = 1 + chain->gain * (1 - VOXFIT_ACCEPTANCE),
+          shrink = 1 - chain->gain * VOXFIT_ACCEPTANCE;
+    VOXFIT_EACH (k, VOXFIT_P)
+        u[k] = work->from[k][i];
+    VOXFIT_EACH (k, VOXFIT_TRIANGLE(VOXFIT_P))
+        shear[k] = memory[(VOXFIT_ROW_SHEAR + k) * items];
+    uint64_t position = chain->positions[i];
+    bool burning = work->first < chain->burn_in;
+    uint32_t accepted = 0, sample = burning ? 0 : (work->first - chain->burn_in) / chain->thin;
+    for (uint32_t step = work->first; step < work->end; sample++) {
+        uint32_t due = burning ? UINT32_MAX : chain->burn_in + (sample + 1) * chain->thin;
+        for (uint32_t end = due < work->end ? due : work->end; step < end; step++) {
+            float next[VOXFIT_P], proposed = energy;
+            float hurdle = voxfit_propose(work, position, step, shear, size, u, next);
+            if (hurdle < INFINITY)
+                proposed = voxfit_energy(work, precision,
+                                         voxfit_sweep(work, item, next, VOXFIT_SQUARES).loss);
+            bool accept = energy - proposed > hurdle;
+            VOXFIT_EACH (k, VOXFIT_P)
+                u[k] = accept ? next[k] : u[k];
+            energy = accept ? proposed : energy;
+            size = voxfit_clamp(size * (accept ? grow : shrink), 1e-6F, 1e6F);
+            accepted += accept;
+        }
+        if (step == due)
+            VOXFIT_EACH (k, VOXFIT_P)
+                *voxfit_sample(work, i, k, sample) =
+                    isfinite(energy) ? voxfit_result(&work->axes[k], item, u[k]) : NAN;
+    }
+    VOXFIT_EACH (k, VOXFIT_P)
+        work->to[k][i] = u[k];
+    memory[VOXFIT_ROW_ENERGY * items] = energy;
+    memory[VOXFIT_ROW_SIZE * items] = size;
+    chain->accepted[i] += burning ? 0 : accepted;
+}
+
+#endif
