@@ -71,7 +71,7 @@ static vramp_status solve_segment(void *context, const vramp_segment *segment)
     return status == VRAMP_OK ? freed : status;
 }
 
-static vramp_array whole(const void *data, size_t bytes, const char *name)
+vramp_array fitter_whole(const void *data, size_t bytes, const char *name)
 {
     return (vramp_array){sizeof(vramp_array), VRAMP_WHOLE, (void *)data, .bytes = bytes,
                          .name = name};
@@ -83,8 +83,8 @@ vramp_status fitter_plan(fitter *self, vramp_job_options options, vramp_job **ou
     vramp_array arrays[MOST_ARRAYS], *shared = arrays + options.array_count;
     memcpy(arrays, options.arrays, options.array_count * sizeof *arrays);
     shared[SIGNAL] = fitter_rows(VRAMP_INPUT, input->signal, input->count, "signal");
-    shared[POINTS] = whole(input->points, input->count * sizeof *input->points, "protocol");
-    shared[CORRECTIONS] = whole(self->corrections, sizeof self->corrections, "corrections");
+    shared[POINTS] = fitter_whole(input->points, input->count * sizeof *input->points, "protocol");
+    shared[CORRECTIONS] = fitter_whole(self->corrections, sizeof self->corrections, "corrections");
     shared[B1] = fitter_rows(VRAMP_INPUT, input->b1, 1, "B1");
     self->solver_arrays = options.array_count;
     options.arrays = arrays;

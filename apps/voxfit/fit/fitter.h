@@ -42,6 +42,7 @@ void *fitter_head(void *memory);
 
 /* A solver's array, in rows, with the masked voxels alone on the host. */
 vramp_array fitter_rows(vramp_role role, void *data, size_t rows, const char *name);
+vramp_array fitter_whole(const void *data, size_t bytes, const char *name);
 
 /* Creates and plans a job, from options with the domain and the solver's arrays, which keep their
  * indexes. On failure there is no job. */

@@ -12,7 +12,9 @@
 enum {
     COORDINATES,
     MOMENTS,
-    LINKS = MOMENTS
+    /* If not split: */
+    LINKS = MOMENTS,
+    LINK_GROUPS
 };
 
 typedef struct smoother {
@@ -132,6 +134,7 @@ static vramp_status smooth_whole(fitter *self, const vramp_segment *segment, vox
     float *home = segment->arrays[COORDINATES];
     prepare(self, segment, work, memory);
     work->smoothing.links = segment->arrays[LINKS];
+    work->smoothing.link_groups = segment->arrays[LINK_GROUPS];
     work->smoothing.moments_from = work->smoothing.moments_to = memory;
     fitter_aim(self, work, home);
     TRY(pass_run(self, segment, VOXFIT_PASS_START, work));
@@ -176,14 +179,14 @@ static size_t spare_rows(const fitter *self)
     return rows;
 }
 
-static vramp_status solve_whole(fitter *self, uint64_t *links)
+static vramp_status solve_whole(fitter *self, const links *all)
 {
-    vramp_array arrays[] = {
+    const vramp_array arrays[] = {
         [COORDINATES] =
             fitter_rows(VRAMP_OUTPUT, self->result->maps->values, self->parameters, "maps"),
-        [LINKS] = fitter_rows(VRAMP_INPUT, links, 1, "links"),
+        [LINKS] = fitter_whole(all->table, all->count * sizeof *all->table, "links"),
+        [LINK_GROUPS] = fitter_whole(all->groups, all->group_count * sizeof *all->groups, "groups"),
     };
-    arrays[LINKS].element_bytes = sizeof *links;
     vramp_job_options options = {
         sizeof options,  .dimensions = 1,  .shape = {self->input->voxels},
         .uncut_axes = 1, .arrays = arrays, .array_count = COUNT_OF(arrays)};
@@ -191,11 +194,7 @@ static vramp_status solve_whole(fitter *self, uint64_t *links)
     self->item_bytes = (self->parameters + spare_rows(self)) * sizeof(float);
     vramp_job *job;
     TRY(fitter_plan(self, options, &job));
-    vramp_status status = links_make(self->input, self->settings->tv_axes, links);
-    if (status == VRAMP_OK)
-        return fitter_run(self, job);
-    vramp_job_destroy(job);
-    return status;
+    return fitter_run(self, job);
 }
 
 static vramp_status plan_rounds(fitter *self, uint32_t *moments, uint32_t per_round,
@@ -261,9 +260,11 @@ vramp_status solve_smooth(fitter *self)
     smoother state = {.rate = self->schedule.rate, .checked = INFINITY};
     self->solver = &state;
     if ((!cap || cap >= voxels) && links_suffice(&self->input->grid)) {
-        uint64_t *links = malloc(voxels * sizeof *links);
-        vramp_status status = links ? solve_whole(self, links) : NO_MEMORY("the voxels' links");
-        free(links);
+        links all;
+        vramp_status status = links_make(self->input, self->settings->tv_axes, &all);
+        if (status == VRAMP_OK)
+            status = solve_whole(self, &all);
+        links_free(&all);
         if (!vramp_status_is_out_of_memory(status) || state.done)
             return status;
     }

@@ -96,7 +96,13 @@ VOXFIT_FUNCTION void voxfit_find_neighbours(const voxfit_work *work, size_t i, i
 {
     const voxfit_smoothing *smoothing = &work->smoothing;
     if (smoothing->links) {
-        uint64_t link = smoothing->links[i];
+        voxfit_link_group group = smoothing->link_groups[i / 32];
+        uint32_t changes = group.changes << (31 - i % 32);
+#ifdef __CUDA_ARCH__
+        uint64_t link = smoothing->links[group.before + __popc(changes) - 1];
+#else
+        uint64_t link = smoothing->links[group.before + __builtin_popcount(changes) - 1];
+#endif
         VOXFIT_EACH (n, 6) {
             int32_t distance = (int32_t)(link & ((1U << VOXFIT_LINK_BITS(n / 2)) - 1));
             distances[n] = n % 2 ? distance : -distance;

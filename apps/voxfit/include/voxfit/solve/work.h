@@ -81,6 +81,12 @@ typedef struct voxfit_descent {
  * along x, then y, then z, from the lowest bits up. */
 #define VOXFIT_LINK_BITS(axis) ((axis) == 0 ? 1 : (axis) == 1 ? 11 : 20)
 
+/* Most voxels have the link of the one before, so a table holds only the others. For 32 voxels: */
+typedef struct __attribute__((aligned(8))) voxfit_link_group {
+    uint32_t changes; /* a bit for each that has an entry */
+    uint32_t before;  /* the entries of all earlier groups */
+} voxfit_link_group;
+
 /* Whole numbers, so that the order of adding does not matter. */
 typedef struct voxfit_total {
     unsigned long long units, fractions; /* the second in 2^-32 */
@@ -90,7 +96,8 @@ typedef struct voxfit_smoothing {
     float step_size;
     float weights[3]; /* along x, y and z */
     int axes;
-    /* One of the two: links are a third of the size, but cannot describe a halo. */
+    /* One of the two: links take a byte or so for each voxel, but cannot describe a halo. */
+    const voxfit_link_group *link_groups;
     const uint64_t *links;
     const int32_t *neighbours;
     /* A row for each parameter: both moments, in 16 bits each. */
