@@ -45,11 +45,12 @@ static vramp_status refuse_count(const table *t, setting which, const char *rule
     const image *first = &t->files[0]->image;
     const size_t *n = first->grid.shape, length = t->given[which].count;
     const char *hint = which == SETTING_TE ? axis_hint(first, length) : "";
-    char holder[512];
+    char holder[768];
     if (t->file_count == 1)
-        snprintf(holder, sizeof holder, "%.400s (%zux%zux%zu) has", first->path, n[0], n[1], n[2]);
+        snprintf(holder, sizeof holder, "%.350s (%zux%zux%zu) has", first->path, n[0], n[1], n[2]);
     else
-        snprintf(holder, sizeof holder, "the %zu files have", t->file_count);
+        snprintf(holder, sizeof holder, "the %zu files from %.350s to %.350s have", t->file_count,
+                 first->path, t->files[t->file_count - 1]->image.path);
     return BAD_INPUT("%s gives %zu %s, but %s %zu volume%s%s", setting_kinds[which].option, length,
                      length == 1 ? "value" : setting_kinds[which].plural, holder, t->volumes,
                      t->volumes == 1 ? "" : "s", *hint ? hint : rule);
@@ -68,12 +69,37 @@ static vramp_status spread_blocks(table *t, setting which)
     return VRAMP_OK;
 }
 
+static vramp_status refuse_series(const table *t, setting which, size_t volume, size_t size)
+{
+    size_t length = t->given[which].count;
+    if (size == t->volumes)
+        return refuse_count(t, which, "");
+    source *const *file = t->files;
+    for (; volume >= (*file)->image.volumes; file++)
+        volume -= (*file)->image.volumes;
+    const char *hint = axis_hint(&(*file)->image, length);
+    return BAD_INPUT("%s gives %zu %s, but the series that starts in %s has %zu volume%s%s",
+                     setting_kinds[which].option, length,
+                     length == 1 ? "value" : setting_kinds[which].plural, (*file)->image.path, size,
+                     size == 1 ? "" : "s",
+                     *hint ? hint : "; give one for each volume of the scan, or of every series");
+}
+
+/* Whether each typed flip angle has `length` volumes. One may come twice, as in 6,21,6. */
+static bool fills_blocks(const table *t, size_t length)
+{
+    bool fills = length * t->given[SETTING_FLIP].count == t->volumes;
+    for (size_t v = 0; fills && v < t->volumes; v++)
+        fills = same_series(t, v, v - v % length);
+    return fills;
+}
+
 /* For echo times and values. */
 static vramp_status spread_series(table *t, setting which)
 {
     const numbers *given = &t->given[which];
     size_t length = given->count;
-    bool in_turn = length == t->volumes || length * t->given[SETTING_FLIP].count == t->volumes;
+    bool in_turn = length == t->volumes || fills_blocks(t, length);
     for (size_t v = 0; v < t->volumes; v++) {
         size_t rank = 0, size = 0;
         for (size_t other = 0; !in_turn && other < t->volumes; other++)
@@ -82,10 +108,7 @@ static vramp_status spread_series(table *t, setting which)
                 size++;
             }
         if (!in_turn && size != length)
-            return refuse_count(t, which,
-                                t->settled[SETTING_FLIP].count
-                                    ? "; give one for each volume, or those of one flip angle"
-                                    : "");
+            return refuse_series(t, which, v, size);
         t->settled[which].at[v] = given->at[in_turn ? v % length : rank];
     }
     return VRAMP_OK;
@@ -194,10 +217,12 @@ static vramp_status settle(table *t, setting which)
     for (size_t f = 0; f < t->file_count; f++) {
         const source *file = t->files[f];
         size_t length = file->stated[which].count;
+        const char *hint = axis_hint(&file->image, length);
         if (length > 1 && length != file->image.volumes)
             return BAD_INPUT("%s lists %zu %s, but %s has %zu volume%s%s", file->sidecar, length,
                              setting_kinds[which].plural, file->image.path, file->image.volumes,
-                             file->image.volumes == 1 ? "" : "s", axis_hint(&file->image, length));
+                             file->image.volumes == 1 ? "" : "s",
+                             *hint ? hint : "; mend it, or give --no-sidecars");
     }
     t->settled[which] = (numbers){.at = calloc(t->volumes, sizeof(double)), .count = t->volumes};
     if (!t->settled[which].at)
@@ -266,6 +291,19 @@ static void gather_series(table *t)
                  t->settled[SETTING_FLIP].count ? ", one flip angle after another" : "");
 }
 
+/* Right for a time series of one echo, but wrong for echoes that were merged into one file. */
+static void note_shared_echo(const table *t)
+{
+    for (size_t f = 0; f < t->file_count; f++) {
+        const source *file = t->files[f];
+        if (file->image.volumes > 1 && file->stated[SETTING_TE].count == 1) {
+            cli_note("%s has one EchoTime for all %zu volumes; if they are echoes, give --te",
+                     file->sidecar, file->image.volumes);
+            return;
+        }
+    }
+}
+
 static vramp_status fill(table *t, unsigned needs, voxfit_point **points)
 {
     static const setting order[] = {SETTING_TR, SETTING_FLIP, SETTING_TE, SETTING_VALUES};
@@ -277,8 +315,13 @@ static vramp_status fill(table *t, unsigned needs, voxfit_point **points)
             TRY(settle(t, order[i]));
     TRY(check_blocks(t, SETTING_FLIP));
     TRY(check_blocks(t, SETTING_TR));
+    for (setting s = 0; s < SETTINGS; s++)
+        if (t->given[s].count)
+            file_order_doubt(t->files, t->file_count, s, &t->settled[s]);
     if (t->echoes_from_sidecars && t->volumes == t->file_count)
         gather_series(t);
+    else if (t->echoes_from_sidecars)
+        note_shared_echo(t);
     return settings_to_points(t->settled, t->volumes, points);
 }
 

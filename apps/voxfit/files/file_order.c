@@ -111,3 +111,22 @@ void file_order_mend(source **files, size_t count, const numbers *list, const ch
         first = end;
     }
 }
+
+void file_order_doubt(source *const *files, size_t count, setting which, const numbers *settled)
+{
+    const setting_kind *kind = &setting_kinds[which];
+    const double *value = settled->at;
+    for (size_t f = 0; f + 1 < count; f++) {
+        const char *a = files[f]->image.path, *b = files[f + 1]->image.path;
+        value += files[f]->image.volumes;
+        int order;
+        if (value[0] > value[-1] && !files[f]->stated[which].count && alike(a, b, &order) &&
+            order > 0 && in_shell_order(files + f, 2)) {
+            cli_note("warning: %s gives %g to %s and %g to %s, against the numbers in their names; "
+                     "are the files in the order of the list?",
+                     kind->option, value[-1] / kind->shown.scale, a, value[0] / kind->shown.scale,
+                     b);
+            return;
+        }
+    }
+}

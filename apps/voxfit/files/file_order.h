@@ -9,4 +9,8 @@
  * a note. Any other order was chosen, and stays. */
 void file_order_mend(source **files, size_t count, const numbers *list, const char *option);
 
+/* Warns if a typed setting rises from one file to the next just where a shell's order falls, as
+ * from fa21 to fa6, and no sidecar bears it out. `settled` has a value for each volume. */
+void file_order_doubt(source *const *files, size_t count, setting which, const numbers *settled);
+
 #endif

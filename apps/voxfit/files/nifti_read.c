@@ -162,14 +162,14 @@ static bool looks_short(const stream *s, uint64_t end)
     return last != (uint32_t)end && (last > end || end / USUAL_RATIO > (uint64_t)s->status.st_size);
 }
 
-static vramp_status check_length(stream *s, image *self)
+static vramp_status check_length(stream *s, bool pair, image *self)
 {
     TRY(stream_open(self->data_path, s));
     self->data_status = s->status;
     uint64_t size = (uint64_t)s->status.st_size;
     /* The first voxels of an .img may spell gzip's magic number by chance. */
     bool named_gzip = without(s->path, strlen(s->path), ".gz") < strlen(s->path);
-    self->compressed = starts_as_gzip(s) && (named_gzip || size != self->end);
+    self->compressed = starts_as_gzip(s) && (!pair || named_gzip || size < self->end);
     if (!self->compressed)
         return size < self->end ? refuse_short(self, "has", size) : VRAMP_OK;
     if (self->end / GREATEST_RATIO > size)
@@ -198,7 +198,7 @@ vramp_status image_inspect(const char *path, image *out)
     TRY(status);
     if (is_header)
         TRY(find_partner(path, false, out->data_path));
-    status = check_length(&s, out);
+    status = check_length(&s, is_header || is_data, out);
     stream_close(&s);
     return status;
 }

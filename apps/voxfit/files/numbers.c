@@ -15,7 +15,8 @@ typedef struct term {
 } term;
 
 typedef struct parser {
-    const char *option, *text;
+    const char *option;
+    char *text;
     const unit *units;
     term *terms;
     size_t count;
@@ -38,8 +39,19 @@ static vramp_status take_unit(const parser *p, const char **at, term *last)
                      (int)length, *at, p->units[0].name, p->units[1].name);
 }
 
+/* A list that is pasted from a paper, or read from a file, brings these unseen: a no-break, a thin
+ * and a narrow space, and a byte-order mark. */
+static void blank_unseen(char *text)
+{
+    static const char *const unseen[] = {"\u00a0", "\u2009", "\u202f", "\ufeff"};
+    for (size_t i = 0; i < COUNT_OF(unseen); i++)
+        for (char *at = text; (at = strstr(at, unseen[i]));)
+            memset(at, ' ', strlen(unseen[i]));
+}
+
 static vramp_status split(parser *p)
 {
+    blank_unseen(p->text);
     const char *at = p->text + strspn(p->text, FILLER);
     do {
         char *end;
@@ -99,12 +111,13 @@ static vramp_status expand(const parser *p, numbers *out)
 vramp_status numbers_parse(const char *option, const char *text, const unit *units, numbers *out)
 {
     *out = (numbers){.at = malloc(MOST_NUMBERS * sizeof *out->at)};
-    parser p = {option, text, units, calloc(strlen(text) + 1, sizeof *p.terms), 0};
-    vramp_status status = out->at && p.terms ? split(&p) : NO_MEMORY("a list of numbers");
+    parser p = {option, strdup(text), units, calloc(strlen(text) + 1, sizeof *p.terms), 0};
+    vramp_status status = out->at && p.text && p.terms ? split(&p) : NO_MEMORY("a list of numbers");
     if (status == VRAMP_OK) {
         out->scale = apply_units(&p);
         status = expand(&p, out);
     }
+    free(p.text);
     free(p.terms);
     return status;
 }

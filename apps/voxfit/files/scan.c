@@ -24,7 +24,8 @@ static vramp_status check_name(const char *path)
     const char *slash = strrchr(path, '/');
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (strstr(slash ? slash : path, parts[i][0]))
-            return BAD_INPUT("%s is %s image, by the '%s' in its name; give only magnitude images",
+            return BAD_INPUT("%s is %s image, by the '%s' in its name; give only magnitude images, "
+                             "or rename it if it is one",
                              path, parts[i][1], parts[i][0]);
     return VRAMP_OK;
 }
@@ -38,6 +39,17 @@ static vramp_status check_new(const source *earlier, const source *file)
             return BAD_INPUT("the same image is given twice: as %s and as %s", earlier->image.path,
                              file->image.path);
     return VRAMP_OK;
+}
+
+/* An MPM's third series has the TR and flip angle of its first, and would be merged with it. */
+static vramp_status check_saturation(const source *a, const source *b)
+{
+    if (a->saturated == b->saturated)
+        return VRAMP_OK;
+    const source *with = a->saturated ? a : b, *without = a->saturated ? b : a;
+    return BAD_INPUT("%s has an MT pulse, by MTState in its sidecar, but %s has none; leave out "
+                     "the MT-weighted images, or give --no-sidecars",
+                     with->image.path, without->image.path);
 }
 
 /* A mask or a B1 map. `first` may be NULL. */
@@ -103,6 +115,8 @@ static vramp_status inspect_files(const scan_request *request, source *sources, 
         TRY(check_new(sources, file));
         if (!request->no_sidecars)
             TRY(sidecar_read(file, request->needs));
+        if (!(request->needs & VOXFIT_VALUES)) /* which may well describe the pulse */
+            TRY(check_saturation(sources, file));
         TRY(grid_match(&sources->image, &file->image));
         if (file->image.volumes > MOST_NUMBERS - out->count)
             return BAD_INPUT("with %s there are more than %d volumes", file->image.path,

@@ -5,7 +5,7 @@
 #include "files/scan.h"
 #include "files/source.h"
 
-/* The caller frees *mask, also after a failure. An empty mask is refused. */
+/* The caller frees *mask, also after a failure. */
 vramp_status scan_pack_mask(const image *file, uint8_t **mask, size_t *voxels);
 
 /* Given the scan up to `file_count`, fills in the rest, with B1 as the file has it. `mask` and `b1`

@@ -73,6 +73,7 @@ static vramp_status interpret(source *self, const json_t *root, unsigned needs)
     if (!json_is_object(root))
         return BAD_INPUT("%s is not a JSON object; mend it, or give --no-sidecars", self->sidecar);
     TRY(check_magnitude(self, root));
+    self->saturated = json_is_true(json_object_get(root, "MTState"));
     for (setting s = 0; s < SETTINGS; s++)
         if (setting_needed(needs, s) && setting_kinds[s].key)
             TRY(take(self, root, s));

@@ -4,9 +4,8 @@
 
 #include "files/source.h"
 
-/* Fills in `sidecar`, and `stated` for the settings in `needs`. To have no sidecar is no failure.
- * Refuses an image that it shows not to be a magnitude. The caller frees `stated`, come what may.
- */
+/* Fills in all but `image`; of `stated`, the settings in `needs`. To have no sidecar is no failure.
+ * Refuses an image that is not a magnitude. The caller frees `stated`, come what may. */
 vramp_status sidecar_read(source *self, unsigned needs);
 
 #endif

@@ -9,6 +9,7 @@ typedef struct source {
     image image;
     char sidecar[PATH_MAX];   /* where it is, or would be; empty if it was not looked for */
     numbers stated[SETTINGS]; /* each as long as the sidecar has it, which may be 0 */
+    bool saturated;           /* by a magnetization transfer pulse */
 } source;
 
 #endif
