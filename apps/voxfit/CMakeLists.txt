@@ -7,8 +7,8 @@ find_library(NIFTI_LIBRARY nifti2 REQUIRED)
 # All but the command line, for the benchmark and the tests too.
 add_library(voxfit_core STATIC
     base/interrupt.c base/status.c base/team.c
-    fit/adam.c fit/fit.c fit/fitter.c fit/links.c fit/mcmc.c fit/models.c fit/pass.c fit/smooth.c
-    fit/split.c)
+    fit/adam.c fit/fit.c fit/fitter.c fit/halo.c fit/links.c fit/mcmc.c fit/models.c fit/pass.c
+    fit/smooth.c fit/split.c)
 include(files/input.cmake)
 include(files/output.cmake)
 target_include_directories(voxfit_core PUBLIC . include)
@@ -18,10 +18,12 @@ target_link_libraries(voxfit_core PUBLIC
     ${CMAKE_DL_LIBS} m)
 
 # The solvers' small loops must be unrolled, and libm's errno would keep sqrtf from being inlined.
+# nvcc warns of a second -O.
+string(REPLACE -O2 -O3 CMAKE_CUDA_FLAGS_RELWITHDEBINFO "${CMAKE_CUDA_FLAGS_RELWITHDEBINFO}")
 function(voxfit_model_options target)
     target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/apps/voxfit/include)
     if(NOT VRAMP_SANITIZE)
-        target_compile_options(${target} PRIVATE -O3 $<$<COMPILE_LANGUAGE:C>:-fno-math-errno>
+        target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:C>:-O3;-fno-math-errno>"
             $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-math-errno>)
     endif()
 endfunction()

@@ -7,7 +7,7 @@
 
 enum {
     USUAL_SAMPLES = 1000,
-    PEAK_SAMPLES = 4096
+    PEAK_SAMPLES = 1024
 };
 
 uint32_t fit_default_thin(const fit_settings *settings)
@@ -191,7 +191,7 @@ vramp_status fit_run(vramp_pool *pool, const vramp_device_info *device, const sc
     make_schedule(&self);
     out->typical_signal = self.work.typical_peak;
     out->map_count = fit_name_maps(settings, out->maps);
-    float *values = calloc(input->voxels, out->map_count * sizeof *values);
+    float *values = reallocarray(NULL, input->voxels, out->map_count * sizeof *values);
     if (!values)
         return NO_MEMORY("the maps");
     for (size_t i = 0; i < out->map_count; i++)

@@ -1,5 +1,6 @@
 #include "fit/fitter.h"
 
+#include "base/team.h"
 #include "fit/split.h"
 
 #include <string.h>
@@ -77,6 +78,13 @@ vramp_array fitter_whole(const void *data, size_t bytes, const char *name)
                          .name = name};
 }
 
+/* Starting a thread and pinning its buffers takes as long as it does to copy some megabytes. */
+static size_t copying_threads(const scan *input, size_t rounds)
+{
+    double bytes = (double)input->voxels * (double)input->count * sizeof *input->signal;
+    return (size_t)fmin(ceil(bytes / (rounds ? 0x1p23 : 0x1p24)), fmin((double)team_size(), 16));
+}
+
 vramp_status fitter_plan(fitter *self, vramp_job_options options, vramp_job **out)
 {
     const scan *input = self->input;
@@ -97,6 +105,8 @@ vramp_status fitter_plan(fitter *self, vramp_job_options options, vramp_job **ou
     options.max_items = self->settings->max_voxels;
     options.limit_bytes = self->settings->limit_bytes;
     options.safety = self->settings->safety;
+    options.threads = copying_threads(input, options.rounds);
+    options.staging_bytes = options.threads << 21;
     TRY(vramp_job_create(self->pool, &options, out));
     vramp_status status = vramp_job_plan(*out);
     if (status != VRAMP_OK) {

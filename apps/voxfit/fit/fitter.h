@@ -48,6 +48,9 @@ vramp_array fitter_whole(const void *data, size_t bytes, const char *name);
  * indexes. On failure there is no job. */
 vramp_status fitter_plan(fitter *self, vramp_job_options options, vramp_job **out);
 
+/* The same for total variation: it chooses the halo, and makes that the result's `per_round`. */
+vramp_status fitter_plan_halo(fitter *self, vramp_job_options options, vramp_job **out);
+
 /* Runs the job, puts its report in the result, and destroys it. */
 vramp_status fitter_run(fitter *self, vramp_job *job);
 

@@ -3,6 +3,7 @@
 #include "base/team.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct linker {
     const scan *input;
@@ -33,55 +34,70 @@ static vramp_status count_slice(void *context, size_t z)
     return VRAMP_OK;
 }
 
-/* Adds the neighbours in the line `other` to the links of one line. */
-static void link_lines(const linker *self, size_t line, size_t other, int shift, uint64_t *to)
-{
-    const size_t width = self->input->grid.shape[0];
-    const uint8_t *ours = self->input->mask + line * width;
-    const uint8_t *theirs = self->input->mask + other * width;
-    size_t i = self->starts[line], j = self->starts[other], end = self->starts[line + 1];
-    for (size_t x = 0; i < end; i += ours[x], to += ours[x], j += theirs[x], x++)
-        if (ours[x] & theirs[x])
-            *to |= (uint64_t)(other < line ? i - j : j - i) << shift;
-}
+/* A place in a line along x. */
+typedef struct cursor {
+    const uint8_t *inside;
+    size_t voxel;  /* the number of the next masked one */
+    size_t change; /* where the mask next differs */
+    int shift;     /* of this neighbour in a link */
+} cursor;
 
-/* Returns the number of the line's voxels. */
-static size_t link_line(const linker *self, size_t y, size_t z, uint64_t *to)
+/* The line itself, and then those beside it. Returns their number. */
+static size_t find_lines(const linker *self, size_t y, size_t z, cursor *cursors)
 {
-    const size_t *shape = self->input->grid.shape, line = z * shape[1] + y;
+    const size_t *shape = self->input->grid.shape, own = z * shape[1] + y;
     const size_t at[] = {0, y, z}, apart[] = {0, 1, shape[1]};
-    const size_t count = self->starts[line + 1] - self->starts[line];
-    const uint8_t *inside = self->input->mask + line * shape[0];
-    for (size_t x = 0, i = 0; i < count; x++)
-        if (inside[x])
-            to[i++] = (x && inside[x - 1]) + 2 * (x + 1 < shape[0] && inside[x + 1]);
-    for (int axis = 1, shift = 2; axis < self->axes; shift += 2 * VOXFIT_LINK_BITS(axis), axis++) {
-        if (at[axis])
-            link_lines(self, line, line - apart[axis], shift, to);
-        if (at[axis] + 1 < shape[axis])
-            link_lines(self, line, line + apart[axis], shift + VOXFIT_LINK_BITS(axis), to);
+    size_t count = 0;
+    for (int n = 1, shift = 1; n < 2 * self->axes; shift += VOXFIT_LINK_BITS(n / 2), n++) {
+        if (n > 1 && at[n / 2] == (n % 2 ? shape[n / 2] - 1 : 0))
+            continue;
+        size_t line = n % 2 ? own + apart[n / 2] : own - apart[n / 2];
+        cursors[count++] =
+            (cursor){self->input->mask + line * shape[0], self->starts[line], 0, shift};
     }
     return count;
+}
+
+/* The link at x holds up to the place that is returned. */
+static size_t link_at(cursor *own, size_t count, size_t x, size_t width, uint64_t *link)
+{
+    size_t end = width;
+    *link = (x && own->inside[x - 1]) + 2 * (x + 1 < width && own->inside[x + 1]);
+    bool amid = *link == 3;
+    for (cursor *c = own; c < own + count; c++) {
+        if (c->change == x) {
+            const uint8_t *other = memchr(c->inside + x, !c->inside[x], width - x);
+            c->change = other ? (size_t)(other - c->inside) : width;
+        }
+        end = c->change < end ? c->change : end;
+        if (c->inside[x])
+            *link |= (uint64_t)llabs((long long)c->voxel - (long long)own->voxel) << c->shift;
+    }
+    return !own->inside[x] ? end : amid ? end - (end == own->change) : x + 1;
 }
 
 /* With no table yet, it marks the changes and counts them. */
 static vramp_status link_slice(void *context, size_t z)
 {
     const linker *self = context;
-    const size_t height = self->input->grid.shape[1];
-    uint64_t line[1 << VOXFIT_LINK_BITS(1)], *table = self->out->table;
-    size_t voxel = self->starts[z * height], changes = 0;
-    for (size_t y = 0; y < height; y++)
-        for (size_t i = 0, count = link_line(self, y, z, line); i < count; i++, voxel++) {
-            if (i && line[i] == line[i - 1])
-                continue;
-            if (table)
-                table[self->entries[z] + changes] = line[i];
-            else
-                __atomic_fetch_or(&self->out->groups[voxel / 32].changes, 1U << voxel % 32,
-                                  __ATOMIC_RELAXED);
-            changes++;
+    const size_t *shape = self->input->grid.shape;
+    uint64_t link, *table = self->out->table;
+    size_t changes = 0;
+    for (size_t y = 0; y < shape[1]; y++) {
+        cursor lines[5];
+        size_t count = find_lines(self, y, z, lines), last = self->starts[z * shape[1] + y + 1];
+        for (size_t x = 0, end; lines->voxel < last; x = end) {
+            end = link_at(lines, count, x, shape[0], &link);
+            if (lines->inside[x] && table)
+                table[self->entries[z] + changes] = link;
+            else if (lines->inside[x])
+                __atomic_fetch_or(&self->out->groups[lines->voxel / 32].changes,
+                                  1U << lines->voxel % 32, __ATOMIC_RELAXED);
+            changes += lines->inside[x];
+            for (cursor *c = lines; c < lines + count; c++)
+                c->voxel += c->inside[x] * (end - x);
         }
+    }
     if (!table)
         self->entries[z + 1] = changes;
     return VRAMP_OK;

@@ -197,8 +197,7 @@ static vramp_status solve_whole(fitter *self, const links *all)
     return fitter_run(self, job);
 }
 
-static vramp_status plan_rounds(fitter *self, uint32_t *moments, uint32_t per_round,
-                                vramp_job **out)
+static vramp_status solve_in_rounds(fitter *self, uint32_t *moments)
 {
     /* In the order of a link. The job's axes are z, y and x. */
     static const ptrdiff_t steps[] = {0, 0, -1, 0, 0, 1, 0, -1, 0, 0, 1, 0, -1, 0, 0, 1, 0, 0};
@@ -208,8 +207,6 @@ static vramp_status plan_rounds(fitter *self, uint32_t *moments, uint32_t per_ro
         [MOMENTS] = fitter_rows(VRAMP_STATE, moments, self->parameters, "moments"),
     };
     vramp_job_options options = split_domain(&self->input->grid, self->input->mask);
-    for (int axis = 0; axis < self->settings->tv_axes; axis++)
-        options.halo[2 - axis] = per_round;
     options.flags |= VRAMP_JOB_NO_POSITIONS;
     options.neighbour_steps = steps;
     options.neighbour_count = 2 * (size_t)self->settings->tv_axes;
@@ -219,39 +216,9 @@ static vramp_status plan_rounds(fitter *self, uint32_t *moments, uint32_t per_ro
     options.after_round = after_round;
     self->solve = smooth_part;
     self->item_bytes = spare_rows(self) * sizeof(float);
-    return fitter_plan(self, options, out);
-}
-
-/* The time from one check to the next, in iterations of one voxel. The factors are measured. */
-static double estimate(const fitter *self, vramp_job *job, uint32_t per_round)
-{
-    vramp_job_report report = {.struct_size = sizeof report};
-    vramp_job_query(job, &report);
-    double items = (double)report.planned_items, segments = (double)report.planned_segments;
-    double moved = items - (double)report.items * (double)report.resident_segments / segments;
-    double round = self->on_gpu ? 100 * moved + 6e6 * segments : moved + 5e3 * segments;
-    return items * VOXFIT_CHECK_EVERY + round * ceil((double)VOXFIT_CHECK_EVERY / per_round);
-}
-
-/* A deeper halo makes for fewer rounds, but more and smaller cores. */
-static vramp_status plan_best_rounds(fitter *self, uint32_t *moments, vramp_job **best)
-{
-    static const uint32_t choices[] = {1, 2, 3, 4, 5, 7, 10, VOXFIT_CHECK_EVERY};
-    uint32_t *per_round = &self->result->per_round;
-    *per_round = self->settings->per_round ? self->settings->per_round : choices[0];
-    TRY(plan_rounds(self, moments, *per_round, best));
-    for (size_t i = 1; !self->settings->per_round && i < COUNT_OF(choices); i++) {
-        vramp_job *job;
-        if (plan_rounds(self, moments, choices[i], &job) != VRAMP_OK)
-            break;
-        bool better = estimate(self, job, choices[i]) < estimate(self, *best, *per_round);
-        vramp_job_destroy(better ? *best : job);
-        if (!better)
-            break;
-        *best = job;
-        *per_round = choices[i];
-    }
-    return VRAMP_OK;
+    vramp_job *job;
+    TRY(fitter_plan_halo(self, options, &job));
+    return fitter_run(self, job);
 }
 
 vramp_status solve_smooth(fitter *self)
@@ -269,11 +236,7 @@ vramp_status solve_smooth(fitter *self)
             return status;
     }
     uint32_t *moments = calloc(voxels, self->parameters * sizeof *moments);
-    vramp_job *job;
-    vramp_status status =
-        moments ? plan_best_rounds(self, moments, &job) : NO_MEMORY("Adam's state");
-    if (status == VRAMP_OK)
-        status = fitter_run(self, job);
+    vramp_status status = moments ? solve_in_rounds(self, moments) : NO_MEMORY("Adam's state");
     free(moments);
     return status;
 }

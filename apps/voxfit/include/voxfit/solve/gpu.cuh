@@ -1,4 +1,4 @@
-/* The passes, as kernels. None waits for another block, and the host keeps each launch short. */
+/* The passes, as kernels. None spins, and the host keeps each launch short. */
 #ifndef VOXFIT_SOLVE_GPU_CUH
 #define VOXFIT_SOLVE_GPU_CUH
 
@@ -27,10 +27,21 @@ static __device__ void voxfit_add_across_warp(unsigned long long *total, unsigne
         atomicAdd(total, term);
 }
 
+/* An iteration of r2star waits for memory, and so wants all the threads that it can have. */
+#if defined(VOXFIT_BUILT_IN) && defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+#define VOXFIT_LEAST_BLOCKS(held) ((held) && VOXFIT_P == 2 ? 8 : 0)
+#else
+#define VOXFIT_LEAST_BLOCKS(held) 0
+#endif
+
 template <bool measure, bool held>
-static __global__ void __launch_bounds__(VOXFIT_WIDE_BLOCK)
+static __global__ void __launch_bounds__(VOXFIT_WIDE_BLOCK, VOXFIT_LEAST_BLOCKS(held))
     voxfit_smooth_kernel(const voxfit_work work)
 {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    /* The next iteration may be launched now. It too touches nothing until this one is done. */
+    asm volatile("griddepcontrol.launch_dependents;\n griddepcontrol.wait;" ::: "memory");
+#endif
     /* To and fro, so that each iteration begins with what the last one left in the cache. */
     size_t block = work.first % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
     size_t i = block * VOXFIT_WIDE_BLOCK + threadIdx.x;
@@ -82,13 +93,21 @@ static const char *voxfit_on_gpu(voxfit_pass pass, const voxfit_work *work, void
     voxfit_kernel kernel = work->count <= VOXFIT_HELD ? voxfit_kernel_for<can_hold>(pass)
                                                       : voxfit_kernel_for<false>(pass);
     bool summary = pass == VOXFIT_PASS_SUMMARIZE;
-    bool wide = summary || pass == VOXFIT_PASS_SMOOTH || pass == VOXFIT_PASS_MEASURE;
-    unsigned block = wide ? VOXFIT_WIDE_BLOCK : VOXFIT_BLOCK;
+    bool smooth = pass == VOXFIT_PASS_SMOOTH || pass == VOXFIT_PASS_MEASURE;
+    unsigned block = summary || smooth ? VOXFIT_WIDE_BLOCK : VOXFIT_BLOCK;
     size_t threads = work->items * (summary ? 32 : 1);
     dim3 grid((unsigned)((threads + block - 1) / block), summary ? VOXFIT_P : 1);
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t launch = {grid, dim3(block), 0, (cudaStream_t)stream, &early, 0};
+    /* Code that was compiled for an older card has no wait, even where it runs on a new one. */
+    cudaFuncAttributes code = {};
+    cudaError_t error = smooth ? cudaFuncGetAttributes(&code, (const void *)kernel) : cudaSuccess;
+    launch.numAttrs = code.ptxVersion >= 90;
     void *arguments[] = {(void *)work};
-    cudaError_t error =
-        cudaLaunchKernel((const void *)kernel, grid, block, arguments, 0, (cudaStream_t)stream);
+    if (error == cudaSuccess)
+        error = cudaLaunchKernelExC(&launch, (const void *)kernel, arguments);
     return error == cudaSuccess ? NULL : cudaGetErrorString(error);
 }
 

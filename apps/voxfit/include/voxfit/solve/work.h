@@ -81,7 +81,8 @@ typedef struct voxfit_descent {
  * along x, then y, then z, from the lowest bits up. */
 #define VOXFIT_LINK_BITS(axis) ((axis) == 0 ? 1 : (axis) == 1 ? 11 : 20)
 
-/* Most voxels have the link of the one before, so a table holds only the others. For 32 voxels: */
+/* Most voxels have the link of the one before, so a table holds little but the others. For 32
+ * voxels: */
 typedef struct __attribute__((aligned(8))) voxfit_link_group {
     uint32_t changes; /* a bit for each that has an entry */
     uint32_t before;  /* the entries of all earlier groups */
