@@ -28,8 +28,9 @@ demo: JOBS = 4
 demo:
 	@scripts/packages.sh build
 	$(call configure,OFF,OFF)
-	$(build) --target vramp_cli
+	$(build) --target vramp_cli voxfit
 	"$(BUILD)/bin/vramp" replay traces/gpt2_train.csv.gz --passes 3 --device "$(or $(VRAMP_DEVICE),host)"
+	@scripts/demo-voxfit.sh "$(BUILD)/bin/voxfit" "$(BUILD)/demo"
 
 test:
 	@scripts/packages.sh build test
@@ -48,6 +49,7 @@ test-gpu:
 bench: all
 	"$(BUILD)/bin/vramp-bench" pool
 	"$(BUILD)/bin/vramp-bench" job
+	"$(BUILD)/bin/vramp-bench" voxfit
 
 # The loader finds a new library in a system folder only once its cache is rebuilt.
 install: all

@@ -44,7 +44,7 @@ install_and_move() {
 }
 
 installed_programs_run() {
-    for program in vramp vramp-bench; do
+    for program in vramp vramp-bench voxfit; do
         check_linkage shared "$prefix/bin/$program"
         "$prefix/bin/$program" --help >/dev/null
     done
@@ -73,6 +73,14 @@ find_package_builds_a_program() {
     done
 }
 
+a_model_builds_and_fits() {
+    local times=(--values "0.1,0.4,1.6,3.2")
+    "$cc" -O3 -shared -fPIC -I"$prefix/include" voxfit_model.c -o recovery.so -lm
+    "$prefix/bin/voxfit" phantom recovery.so "${times[@]}" --shape 8,9,8 --out phantom
+    "$prefix/bin/voxfit" recovery.so phantom/signal_*.nii.gz "${times[@]}" --out maps
+    [[ -s maps/T1map.nii.gz ]] || fail "the model gave no map"
+}
+
 exports_are_what_the_headers_declare() {
     for header in "$prefix"/include/vramp/*.h; do
         echo "#include <vramp/${header##*/}>"
@@ -93,10 +101,10 @@ library_needs_only_the_c_library() {
     fi
 }
 
-cp "$source/examples/pool.c" "$source/tests/install/consumer/CMakeLists.txt" "$work"
+cp "$source"/examples/{pool,voxfit_model}.c "$source/tests/install/consumer/CMakeLists.txt" "$work"
 cd "$work"
 for step in install_and_move installed_programs_run pkg_config_builds_a_program \
-    find_package_builds_a_program exports_are_what_the_headers_declare \
+    find_package_builds_a_program a_model_builds_and_fits exports_are_what_the_headers_declare \
     library_needs_only_the_c_library; do
     echo "$step"
     $step

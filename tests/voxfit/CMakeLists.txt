@@ -1,12 +1,28 @@
-# Further arguments are more sources.
-function(add_voxfit_suite name)
-    add_executable(test_voxfit_${name} test_${name}.c ${ARGN})
-    target_compile_definitions(test_voxfit_${name} PRIVATE PROGRAM="voxfit")
-    target_link_libraries(test_voxfit_${name} PRIVATE vramp_cli_test_support voxfit_core)
+add_library(test_voxfit_support STATIC fits.c images.c)
+target_compile_definitions(test_voxfit_support PUBLIC PROGRAM="voxfit")
+target_link_libraries(test_voxfit_support PUBLIC vramp_cli_test_support voxfit_core)
+
+foreach(name nifti scan protocol real_files output solvers split command)
+    add_executable(test_voxfit_${name} test_${name}.c)
+    target_link_libraries(test_voxfit_${name} PRIVATE test_voxfit_support)
     add_dependencies(test_voxfit_${name} voxfit)
     add_test(NAME voxfit_${name} COMMAND test_voxfit_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-    set_tests_properties(voxfit_${name} PROPERTIES TIMEOUT 300)
-endfunction()
+    set_tests_properties(voxfit_${name} PROPERTIES
+        TIMEOUT 120 SKIP_RETURN_CODE 77 ENVIRONMENT VRAMP_TEST_DEVICE=host)
+endforeach()
 
-add_voxfit_suite(output)
-include(input.cmake)
+set(own_model ${CMAKE_CURRENT_SOURCE_DIR}/test_own_model.sh $<TARGET_FILE:voxfit>
+    ${PROJECT_SOURCE_DIR}/apps/voxfit/include)
+add_test(NAME voxfit_own_model COMMAND ${own_model} host ${CMAKE_C_COMPILER})
+# Never built: they tell clang-tidy how to read the models.
+add_library(voxfit_own_models OBJECT EXCLUDE_FROM_ALL
+    scratch_model.c ${PROJECT_SOURCE_DIR}/examples/voxfit_model.c)
+target_include_directories(voxfit_own_models PRIVATE ${PROJECT_SOURCE_DIR}/apps/voxfit/include)
+
+if(VRAMP_CUDA)
+    add_test(NAME voxfit_solvers_cuda COMMAND test_voxfit_solvers)
+    add_test(NAME voxfit_split_cuda COMMAND test_voxfit_split)
+    add_test(NAME voxfit_own_model_cuda COMMAND ${own_model} cuda ${CMAKE_CUDA_COMPILER})
+    set_tests_properties(voxfit_solvers_cuda voxfit_split_cuda voxfit_own_model_cuda PROPERTIES
+        TIMEOUT 300 LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON ENVIRONMENT VRAMP_TEST_DEVICE=cuda)
+endif()

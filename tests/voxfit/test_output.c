@@ -132,7 +132,7 @@ static void i7_both_forms_are_kept_and_values_are_not_scaled(void **state)
     assert_memory_equal(h->pixdim, spacing_and_scale, sizeof spacing_and_scale);
     assert_memory_equal(&h->quatern_b, forms, sizeof forms);
     assert_memory_equal(volume("out/A.nii.gz"), input.signal, 60 * sizeof(float));
-    assert_string_equal(contents("out/" RECORD_NAME, NULL), "{\n  \"third\": 0.333333333\n}\n");
+    assert_string_equal(contents("out/" RECORD_NAME, NULL), "{\n  \"third\": 0.333333333333\n}\n");
     struct stat about;
     assert_int_equal(stat(scratch_path("out/A.png"), &about), 0);
     assert_int_equal(about.st_mode & 0777, 0640);

@@ -1,13 +1,11 @@
 /* Other people's files, which are not in the repository. They are looked for in $VOXFIT_DATA, or
  * else in ../shared/data/mri. The known values are what nibabel reads. */
-#include "images.h"
+#include "fits.h"
 
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-#define SKIPPED 77
 
 typedef struct known {
     const char *name; /* or its start */
@@ -109,18 +107,61 @@ static void a_converted_scan_needs_no_options(void **state)
     }
 }
 
+/* To be quick, also under sanitizers. */
+static bool is_sampled(size_t position)
+{
+    return position % 61 == 0;
+}
+
+static void real_scans_get_their_least_squares_fits(void **state)
+{
+    (void)state;
+    fit_settings settings = fit_defaults(model_named("r2star"), FIT_ADAM, 0);
+    OK(READ("gre_3echo/Mag.nii", .protocol.te = "4,8,12ms"));
+    keep_voxels(is_sampled);
+    WITHIN(share_like_least_squares(fit(&settings)), 0.99, 1);
+    OK(READ("epi_3echo/epi_3echo_mean.nii.gz", .protocol.te = "14.5,38.5,62.5ms",
+            .mask = "epi_3echo/epi_3echo_thrmask.nii.gz"));
+    keep_voxels(is_sampled);
+    WITHIN(share_like_least_squares(fit(&settings)), 0.99, 1);
+}
+
+/* The log-linear fit is off by 8.78. */
+static void simulated_echoes_come_closer_to_the_truth(void **state)
+{
+    (void)state;
+    static float truth[11200];
+    OK(READ("mpm_22echo/pdw_1.nii.gz mpm_22echo/pdw_2.nii.gz mpm_22echo/pdw_3.nii.gz "
+            "mpm_22echo/pdw_4.nii.gz mpm_22echo/pdw_5.nii.gz mpm_22echo/pdw_6.nii.gz "
+            "mpm_22echo/pdw_7.nii.gz mpm_22echo/pdw_8.nii.gz",
+            .protocol.te = "2.3:2.3:18.4ms", .mask = "mpm_22echo/mask.nii.gz"));
+    assert_int_equal(got.voxels, COUNT_OF(truth));
+    image about;
+    const float *values;
+    OK(read_image("mpm_22echo/R2starmap.nii.gz", &about, &values));
+    for (size_t i = 0, v = 0; v < got.voxels; v += got.mask[i++])
+        truth[v] = values[i];
+    fit_settings settings = fit_defaults(model_named("r2star"), FIT_ADAM, 60);
+    WITHIN(rms_difference(fit(&settings)->maps[0].values, truth), 0, 8.3);
+    settings.tv = 0.002;
+    WITHIN(rms_difference(fit(&settings)->maps[0].values, truth), 0, 4.5);
+}
+
 int main(void)
 {
-    const char *folder = getenv("VOXFIT_DATA");
-    bool named = folder && *folder;
-    folder = named ? folder : "../shared/data/mri";
-    if (chdir(folder) != 0) {
-        printf("%s: there is no folder %s\n", named ? "VOXFIT_DATA is wrong" : "skipped", folder);
+    const char *data = getenv("VOXFIT_DATA");
+    bool named = data && *data;
+    data = named ? data : "../shared/data/mri";
+    if (chdir(data) != 0) {
+        printf("%s: there is no folder %s\n", named ? "VOXFIT_DATA is wrong" : "skipped", data);
         return named ? EXIT_FAILURE : SKIPPED;
     }
     const struct CMUnitTest tests[] = {
         TEST(every_format_is_read_right_or_refused_by_name),
         TEST(a_converted_scan_needs_no_options),
+        TEST(real_scans_get_their_least_squares_fits),
+        TEST(simulated_echoes_come_closer_to_the_truth),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    fits_open();
+    return cmocka_run_group_tests(tests, NULL, fits_close);
 }

@@ -231,7 +231,7 @@ int fit_options_parse(const voxfit_model *model, int argc, char **argv, fit_opti
          ALWAYS,
          0},
         {{"loss", "NAME", "adam: l2 (the default) or l1", &t.loss}, ADAM, 0},
-        {{"tv", "WEIGHT", "adam: total variation; try 0.002", &t.tv}, ADAM, 0},
+        {{"tv", "WEIGHT", "adam: total variation; try 0.002, or for mwi 3e-6", &t.tv}, ADAM, 0},
         {{"tv-axes", "N", "adam: 3 (the default), or 2 to smooth within slices only", &t.tv_axes},
          SMOOTHING,
          0},

@@ -64,7 +64,7 @@ static vramp_status write_all(folder *out, writing *w, size_t count, const json_
     }
     TRY(preview_create(w->input, &w->view));
     TRY(team_run(2 * count, write_file, w));
-    TRY(folder_add_json(out, RECORD_NAME, record, 9));
+    TRY(folder_add_json(out, RECORD_NAME, record, 12));
     return folder_commit(out);
 }
 

@@ -1,5 +1,0 @@
-add_voxfit_suite(nifti images.c)
-add_voxfit_suite(scan images.c)
-add_voxfit_suite(protocol images.c)
-add_voxfit_suite(real_files images.c)
-set_tests_properties(voxfit_real_files PROPERTIES SKIP_RETURN_CODE 77)
