@@ -71,7 +71,7 @@ static vramp_status spare_inputs(const fitting *s)
     return VRAMP_OK;
 }
 
-static void tell_plan(vramp_job *job, uint32_t per_round)
+static void tell_plan(vramp_job *job, const fit_settings *settings, uint32_t per_round)
 {
     vramp_job_report report = {.struct_size = sizeof report};
     vramp_job_device_report device = {.struct_size = sizeof device};
@@ -86,7 +86,7 @@ static void tell_plan(vramp_job *job, uint32_t per_round)
         cli_note("with a halo of %u, for as many iterations a round, segments hold %.2f times the "
                  "voxels",
                  per_round, (double)report.planned_items / (double)report.items);
-    progress_begin("fitting");
+    progress_begin("fitting", settings->solver == FIT_ADAM && settings->tolerance > 0);
 }
 
 static void tell_outcome(const fitting *s)

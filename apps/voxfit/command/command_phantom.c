@@ -175,7 +175,7 @@ static vramp_status write_files(const phantom *subject, const char *path, size_t
     folder *out = NULL;
     TRY(phantom_noise(subject, sigma));
     TRY(folder_open(path, &out));
-    progress_begin("writing");
+    progress_begin("writing", false);
     vramp_status status = phantom_write(subject, *sigma, out, progress_show, voxels);
     progress_end();
     folder_close(out);

@@ -1,5 +1,6 @@
 #include "command/progress.h"
 
+#include "base/clock.h"
 #include "output.h"
 
 #include <math.h>
@@ -7,31 +8,24 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 static struct {
     const char *label; /* NULL if there is no bar */
-    bool terminal, finished;
+    bool may_end_early, terminal, finished;
     double start, next; /* when it began, and may be shown again */
     int drawn;          /* columns of the terminal's line */
 } bar;
 
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-void progress_begin(const char *label)
+void progress_begin(const char *label, bool may_end_early)
 {
     progress_end();
     const char *kind = getenv("TERM");
     bar.label = label;
+    bar.may_end_early = may_end_early;
     bar.terminal = isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
     bar.finished = false;
-    bar.start = now();
+    bar.start = clock_seconds();
     bar.next = bar.start + (bar.terminal ? 0 : 2);
     progress_show(0);
 }
@@ -51,7 +45,11 @@ static void describe(char *text, size_t size, double fraction, double elapsed)
         snprintf(time, sizeof time, "%ld min %ld s", whole / 60, whole % 60);
     else
         snprintf(time, sizeof time, "%ld h %ld min", whole / 3600, whole / 60 % 60);
-    snprintf(text + used, size - (size_t)used, done ? " in %s" : ", %s left", time);
+    snprintf(text + used, size - (size_t)used,
+             done                ? " in %s"
+             : bar.may_end_early ? ", up to %s left"
+                                 : ", %s left",
+             time);
 }
 
 /* A line that wrapped could not be drawn over, so in a narrow window the bar shrinks. */
@@ -62,7 +60,7 @@ static void draw(double fraction, const char *text)
     struct winsize window = {0};
     int columns =
         ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col ? window.ws_col : 80;
-    int room = columns - (int)(strlen(bar.label) + sizeof " [] 99%, 59 min 59 s left");
+    int room = columns - (int)(strlen(bar.label) + sizeof " [] 99%, up to 59 min 59 s left");
     int width = (int)fmax(fmin(room, sizeof full - 1), 0), filled = (int)(fraction * width);
     char line[256];
     snprintf(line, sizeof line, "%s [%.*s%.*s] %s", bar.label, filled, full, width - filled, empty,
@@ -75,7 +73,7 @@ void progress_show(double fraction)
 {
     if (!bar.label || bar.finished)
         return;
-    double time = now(), elapsed = time - bar.start;
+    double time = clock_seconds(), elapsed = time - bar.start;
     bar.finished = fraction >= 1;
     if (time < bar.next && !bar.finished)
         return;

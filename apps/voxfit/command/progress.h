@@ -3,8 +3,10 @@
 #ifndef VOXFIT_COMMAND_PROGRESS_H
 #define VOXFIT_COMMAND_PROGRESS_H
 
+#include <stdbool.h>
+
 /* `label` must last until the end. */
-void progress_begin(const char *label);
+void progress_begin(const char *label, bool may_end_early);
 
 /* Cheap enough to call every few microseconds. */
 void progress_show(double fraction);

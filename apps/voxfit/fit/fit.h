@@ -49,7 +49,7 @@ uint32_t fit_default_thin(const fit_settings *settings);
 
 /* Each may be NULL. */
 typedef struct fit_watcher {
-    void (*planned)(vramp_job *job, uint32_t per_round);
+    void (*planned)(vramp_job *job, const fit_settings *settings, uint32_t per_round);
     void (*progress)(double fraction);
 } fit_watcher;
 

@@ -133,7 +133,7 @@ vramp_status fitter_run(fitter *self, vramp_job *job)
 {
     self->pace = pace_begin(self->on_gpu, self->input->count);
     if (self->watcher->planned)
-        self->watcher->planned(job, self->result->per_round);
+        self->watcher->planned(job, self->settings, self->result->per_round);
     vramp_status status = vramp_job_run(job);
     if (status == VRAMP_OK)
         status = record(self->result, job);

@@ -19,12 +19,20 @@ static __global__ void __launch_bounds__(VOXFIT_BLOCK) voxfit_alone_kernel(const
         voxfit_alone(pass, &work, i, held);
 }
 
-static __device__ void voxfit_add_across_warp(unsigned long long *total, unsigned long long term)
+/* Adds to one address queue up, so each block makes only one. */
+static __device__ void voxfit_add_across_block(unsigned long long *total, unsigned long long term)
 {
+    __shared__ unsigned long long sums[VOXFIT_WIDE_BLOCK / VOXFIT_LANES];
     VOXFIT_ACROSS_LANES (apart)
         term += VOXFIT_OTHER_LANE(term, apart);
-    if (term && threadIdx.x % VOXFIT_LANES == 0)
+    if (threadIdx.x % VOXFIT_LANES == 0)
+        sums[threadIdx.x / VOXFIT_LANES] = term;
+    __syncthreads();
+    for (int warp = 1; threadIdx.x == 0 && warp < VOXFIT_WIDE_BLOCK / VOXFIT_LANES; warp++)
+        term += sums[warp];
+    if (threadIdx.x == 0 && term)
         atomicAdd(total, term);
+    __syncthreads();
 }
 
 /* An iteration of r2star waits for memory, and so wants all the threads that it can have. */
@@ -49,8 +57,8 @@ static __global__ void __launch_bounds__(VOXFIT_WIDE_BLOCK, VOXFIT_LEAST_BLOCKS(
     if (i < work.items)
         voxfit_count_loss(&work, i, voxfit_smooth(&work, i, held), &total);
     if (measure) {
-        voxfit_add_across_warp(&work.smoothing.total->units, total.units);
-        voxfit_add_across_warp(&work.smoothing.total->fractions, total.fractions);
+        voxfit_add_across_block(&work.smoothing.total->units, total.units);
+        voxfit_add_across_block(&work.smoothing.total->fractions, total.fractions);
     }
 }
 
