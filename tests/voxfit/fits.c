@@ -65,9 +65,11 @@ void keep_voxels(bool (*keep)(size_t position))
         for (size_t i = 0; i < positions; from += got.mask[i++])
             if (got.mask[i] && keep(i))
                 got.signal[to++] = got.signal[from];
-    for (size_t i = 0; i < positions; i++)
+    got.voxels = 0;
+    for (size_t i = 0; i < positions; i++) {
         got.mask[i] &= keep(i);
-    got.voxels = to / got.count;
+        got.voxels += got.mask[i];
+    }
 }
 
 vramp_status try_fit(const fit_settings *settings, const fit_result **out)

@@ -113,8 +113,9 @@ static void make_box(size_t x, size_t y, size_t z)
     got.mask = malloc(got.voxels);
     got.signal = calloc(got.voxels * got.count, sizeof *got.signal);
     memset(got.mask, 1, got.voxels);
-    for (size_t i = 0; i < got.voxels * got.count; i++)
-        got.signal[i] = (float)(1000 - i / got.voxels * 80 + below(100));
+    for (size_t echo = 0; echo < got.count; echo++)
+        for (size_t i = 0; i < got.voxels; i++)
+            got.signal[echo * got.voxels + i] = (float)(1000 - echo * 80 + below(100));
 }
 
 /* The mask reaches the edges. The last grid is too wide for links. */

@@ -84,7 +84,7 @@ static vramp_status link_slice(void *context, size_t z)
     uint64_t link, *table = self->out->table;
     size_t changes = 0;
     for (size_t y = 0; y < shape[1]; y++) {
-        cursor lines[5];
+        cursor lines[5] = {0};
         size_t count = find_lines(self, y, z, lines), last = self->starts[z * shape[1] + y + 1];
         for (size_t x = 0, end; lines->voxel < last; x = end) {
             end = link_at(lines, count, x, shape[0], &link);

@@ -98,8 +98,9 @@ static const char *voxfit_on_gpu(voxfit_pass pass, const voxfit_work *work, void
 {
     /* A larger model does so much at a point that loading it costs nothing to speak of. */
     constexpr bool can_hold = VOXFIT_EVALUATIONS * VOXFIT_P <= 4;
-    voxfit_kernel kernel = work->count <= VOXFIT_HELD ? voxfit_kernel_for<can_hold>(pass)
-                                                      : voxfit_kernel_for<false>(pass);
+    voxfit_kernel kernel = voxfit_kernel_for<false>(pass);
+    if (work->count <= VOXFIT_HELD)
+        kernel = voxfit_kernel_for<can_hold>(pass);
     bool summary = pass == VOXFIT_PASS_SUMMARIZE;
     bool smooth = pass == VOXFIT_PASS_SMOOTH || pass == VOXFIT_PASS_MEASURE;
     unsigned block = summary || smooth ? VOXFIT_WIDE_BLOCK : VOXFIT_BLOCK;

@@ -13,6 +13,7 @@
 #define VOXFIT_LANES 1
 #define VOXFIT_OTHER_LANE(x, apart) (x)
 #endif
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define VOXFIT_ACROSS_LANES(apart) for (int apart = VOXFIT_LANES / 2; apart; (apart) /= 2)
 
 /* So many samples are read once, and kept in registers or on the stack. */

@@ -13,6 +13,7 @@
 #else
 #define VOXFIT_UNROLL
 #endif
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define VOXFIT_EACH(k, count) VOXFIT_UNROLL for (int k = 0; (k) < (count); (k)++)
 
 #ifdef VOXFIT_DERIVATIVES
