@@ -35,23 +35,28 @@ VOXFIT_FUNCTION float voxfit_energy(const voxfit_work *work, float precision, fl
                          : 0.5F * (float)work->count * voxfit_log(squares + VOXFIT_LEAST_SQUARES);
 }
 
+#define VOXFIT_AT(row, column) (VOXFIT_TRIANGLE(row) + (column))
+
 /* Replaces a positive definite matrix by the inverse of its Cholesky factor. */
-VOXFIT_FUNCTION void voxfit_whiten(float *a){
-#define VOXFIT_AT(row, column) a[VOXFIT_TRIANGLE(row) + (column)]
-    VOXFIT_EACH (i, VOXFIT_P)
-        VOXFIT_EACH (j, i + 1){float sum = VOXFIT_AT(i, j), least = 1e-6F * sum;
-VOXFIT_EACH (k, j)
-    sum -= VOXFIT_AT(i, k) * VOXFIT_AT(j, k);
-VOXFIT_AT(i, j) = j < i ? sum * VOXFIT_AT(j, j) : 1 / sqrtf(sum > least ? sum : least);
-}
-VOXFIT_EACH (i, VOXFIT_P)
-    VOXFIT_EACH (j, i) {
-        float sum = 0;
-        VOXFIT_EACH (k, i)
-            sum += k < j ? 0 : VOXFIT_AT(i, k) * VOXFIT_AT(k, j);
-        VOXFIT_AT(i, j) = -sum * VOXFIT_AT(i, i);
+VOXFIT_FUNCTION void voxfit_whiten(float *a)
+{
+    VOXFIT_EACH (i, VOXFIT_P) {
+        VOXFIT_EACH (j, i + 1) {
+            float sum = a[VOXFIT_AT(i, j)], least = 1e-6F * sum;
+            VOXFIT_EACH (k, j)
+                sum -= a[VOXFIT_AT(i, k)] * a[VOXFIT_AT(j, k)];
+            a[VOXFIT_AT(i, j)] =
+                j < i ? sum * a[VOXFIT_AT(j, j)] : 1 / sqrtf(sum > least ? sum : least);
+        }
     }
-#undef VOXFIT_AT
+    VOXFIT_EACH (i, VOXFIT_P) {
+        VOXFIT_EACH (j, i) {
+            float sum = 0;
+            VOXFIT_EACH (k, i)
+                sum += k < j ? 0 : a[VOXFIT_AT(i, k)] * a[VOXFIT_AT(k, j)];
+            a[VOXFIT_AT(i, j)] = -sum * a[VOXFIT_AT(i, i)];
+        }
+    }
 }
 
 VOXFIT_FUNCTION void voxfit_shape(const voxfit_work *work, const voxfit_item *item)
