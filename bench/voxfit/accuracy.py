@@ -1,0 +1,139 @@
+"""Measures voxfit's accuracy, with other people's readers and solvers. It needs nibabel and SciPy.
+
+The cases `scipy` and `truth` read the folder of scans that $VOXFIT_DATA names.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import TypeAlias
+
+import nibabel
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import least_squares
+
+Values: TypeAlias = NDArray[np.float64]
+
+R2STAR_BOUNDS = (0, 500)
+
+
+def load(path: Path) -> Values:
+    return np.asarray(nibabel.load(path).get_fdata())
+
+
+class Voxfit:
+    def __init__(self, program: str, folder: Path) -> None:
+        self.program, self.folder = program, folder
+
+    def run(self, *arguments: object) -> Path:
+        """The folder that the command wrote."""
+        out = Path(tempfile.mkdtemp(dir=self.folder))
+        command = [self.program, *map(str, arguments), "--out", str(out)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise SystemExit(done.stderr)
+        return out
+
+    def r2star(self, *arguments: object) -> Values:
+        return load(self.run(*arguments) / "R2starmap.nii.gz")
+
+
+def rms(errors: Values) -> float:
+    return float(np.sqrt(np.mean(errors**2)))
+
+
+def log_linear(te: Values, signal: Values) -> Values:
+    """M0 and R2*, for a row of `signal` for each voxel."""
+    slope, intercept = np.polyfit(te, np.log(signal).T, 1)
+    return np.stack([np.exp(intercept), -slope], axis=1)
+
+
+def scipy_r2star(te: Values, signal: Values) -> Values:
+    def residual(p: Values, y: Values) -> Values:
+        return p[0] * np.exp(-te * p[1]) - y
+
+    scaled = signal / signal.max(axis=1, keepdims=True)
+    fits = (
+        least_squares(residual, start, args=(y,), method="lm", xtol=1e-12, ftol=1e-12)
+        for start, y in zip(log_linear(te, scaled), scaled, strict=True)
+    )
+    return np.array([fit.x[1] for fit in fits])
+
+
+def case_scipy(voxfit: Voxfit, data: Path) -> None:
+    epi_mask = data / "epi_3echo/epi_3echo_thrmask.nii.gz"
+    for name, te, mask_file in [
+        ("gre_3echo/Mag.nii", "4,8,12", None),
+        ("epi_3echo/epi_3echo_mean.nii.gz", "14.5,38.5,62.5", epi_mask),
+    ]:
+        signal = load(data / name)
+        mask = load(mask_file) > 0 if mask_file else (signal > 0).all(axis=3)
+        masking = ["--mask", mask_file] if mask_file else []
+        ours = voxfit.r2star("r2star", data / name, "--te", te + "ms", *masking)[mask]
+        theirs = scipy_r2star(np.array(te.split(","), float) / 1000, signal[mask])
+        free = (theirs > R2STAR_BOUNDS[0]) & (theirs < R2STAR_BOUNDS[1])
+        share = np.mean(abs(ours - theirs)[free] <= 0.01 * theirs[free])
+        print(f"{name}: {share:.2%} within 1% of SciPy, of {free.sum()} inside the bounds")
+
+
+def case_truth(voxfit: Voxfit, data: Path) -> None:
+    folder = data / "mpm_22echo"
+    mask = load(folder / "mask.nii.gz") > 0
+    truth = load(folder / "R2starmap.nii.gz")[mask]
+    pdw, t1w = (sorted(folder.glob(f"{kind}_?.nii.gz")) for kind in ("pdw", "t1w"))
+    signal = np.stack([load(path)[mask] for path in pdw], axis=1)
+    linear = log_linear(0.0023 * np.arange(1, 9), signal)[:, 1]
+    print(f"mpm_22echo, log-linear: R2* is off by {rms(linear - truth):.2f}/s")
+    common = ["--te", "2.3:2.3:18.4ms", "--mask", folder / "mask.nii.gz"]
+    joint = ["--tr", "25ms", "--flip", "6,21", "--b1", folder / "B1map.nii.gz"]
+    for model, arguments in [
+        ("r2star", [*pdw, *common]),
+        ("r1r2star", [*pdw, *t1w, *common, *joint]),
+    ]:
+        for tv in (0, 0.002):
+            error = rms(voxfit.r2star(model, *arguments, "--tv", tv)[mask] - truth)
+            print(f"mpm_22echo, {model} --tv {tv}: R2* is off by {error:.2f}/s")
+
+
+def case_coverage(voxfit: Voxfit, resolution: str) -> None:
+    for model, names in [
+        ("r2star", ["R2starmap", "M0map"]),
+        ("r1r2star", ["R1map", "R2starmap"]),
+        ("mwi", ["MWFmap"]),
+    ]:
+        for snr in (20, 50, 300):
+            phantom = voxfit.run("phantom", model, "--resolution", resolution, "--snr", snr)
+            files = [*sorted(phantom.glob("signal*.nii.gz")), "--mask", phantom / "mask.nii.gz"]
+            maps = voxfit.run(model, *files, "--solver", "mcmc")
+            mask = load(phantom / "mask.nii.gz") > 0
+            for name in names:
+                truth = load(phantom / f"truth/{name}.nii.gz")[mask]
+                lower, upper = (
+                    load(maps / f"{name}_{end}.nii.gz")[mask] for end in ("lower", "upper")
+                )
+                share = np.mean((lower <= truth) & (truth <= upper))
+                print(f"{model} at SNR {snr}: {name} is covered in {share:.1%} of {len(truth)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=["scipy", "truth", "coverage"])
+    parser.add_argument("--voxfit", default="build/bin/voxfit", help="the program")
+    parser.add_argument("--resolution", default="3", help="of the phantoms, in mm")
+    options = parser.parse_args()
+    data = os.environ.get("VOXFIT_DATA")
+    with tempfile.TemporaryDirectory() as folder:
+        voxfit = Voxfit(options.voxfit, Path(folder))
+        if options.case == "coverage":
+            case_coverage(voxfit, options.resolution)
+        elif not data:
+            print("skipped: VOXFIT_DATA is not set")
+        else:
+            {"scipy": case_scipy, "truth": case_truth}[options.case](voxfit, Path(data))
+
+
+if __name__ == "__main__":
+    main()
