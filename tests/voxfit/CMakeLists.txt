@@ -23,6 +23,9 @@ if(VRAMP_CUDA)
     add_test(NAME voxfit_solvers_cuda COMMAND test_voxfit_solvers)
     add_test(NAME voxfit_split_cuda COMMAND test_voxfit_split)
     add_test(NAME voxfit_own_model_cuda COMMAND ${own_model} cuda ${CMAKE_CUDA_COMPILER})
-    set_tests_properties(voxfit_solvers_cuda voxfit_split_cuda voxfit_own_model_cuda PROPERTIES
+    add_test(NAME voxfit_stop_cuda
+        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_stop_cuda.sh $<TARGET_FILE:voxfit>)
+    set_tests_properties(voxfit_solvers_cuda voxfit_split_cuda voxfit_own_model_cuda voxfit_stop_cuda
+        PROPERTIES
         TIMEOUT 300 LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON ENVIRONMENT VRAMP_TEST_DEVICE=cuda)
 endif()
