@@ -84,6 +84,9 @@ int cli_parse(const cli_command *command, int argc, char **argv, int *first_oper
             cli_output_begin(command->name, true);
         } else {
             const cli_option *option = &command->options[code - CODE_FIRST];
+            /* As in `--out $DIR --json`, with nothing in DIR. `--out=--name` is still possible. */
+            if (optarg == argv[optind - 1] && strncmp(optarg, "--", 2) == 0)
+                return fail_option(command, ':', argv[optind - 2]);
             *option->value = option->value_name ? optarg : option->name;
         }
     }

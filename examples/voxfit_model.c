@@ -1,8 +1,8 @@
-/* A model of your own for voxfit: T1 from inversion recovery. docs/voxfit-models.md builds it. */
+/* A model of your own for voxfit: T1 from saturation recovery. docs/voxfit-models.md builds it. */
 #include <voxfit/model.h>
 
 #define VOXFIT_NAME recovery
-#define VOXFIT_ABOUT "T1 from magnitude images; --values gives the inversion times in seconds"
+#define VOXFIT_ABOUT "T1 from saturation recovery; --values gives the delays in seconds"
 #define VOXFIT_NEEDS VOXFIT_VALUES
 
 /* Name, unit, bounds, usual range, flags. */
@@ -14,7 +14,7 @@ static const voxfit_parameter parameters[] = {
 VOXFIT_FUNCTION float forward(const float *p, const voxfit_point *at, voxfit_voxel *voxel)
 {
     (void)voxel;
-    return p[1] * fabsf(1 - 2 * voxfit_exp(-at->value / p[0]));
+    return p[1] * (1 - voxfit_exp(-at->value / p[0]));
 }
 
 #include <voxfit/define.h>

@@ -8,7 +8,7 @@ voxfit=$1 folder=$2
 # fit NAME OPTIONS...
 fit() {
     "$voxfit" r2star "$folder"/phantom/signal_*.nii.gz --mask "$folder/phantom/mask.nii.gz" \
-        --tv 0.002 --device host --out "$folder/$1" "${@:2}"
+        --tv 0.0005 --device host --out "$folder/$1" "${@:2}"
 }
 
 printf '\n== A made-up brain scan of 8 echoes\n'

@@ -8,7 +8,7 @@ find_library(NIFTI_LIBRARY nifti2 REQUIRED)
 add_library(voxfit_core STATIC
     base/interrupt.c base/status.c base/team.c
     fit/adam.c fit/fit.c fit/fitter.c fit/halo.c fit/links.c fit/mcmc.c fit/models.c fit/pass.c
-    fit/smooth.c fit/split.c)
+    fit/smooth.c fit/split.c fit/survey.c)
 include(files/input.cmake)
 include(files/output.cmake)
 target_include_directories(voxfit_core PUBLIC . include)

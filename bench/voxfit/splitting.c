@@ -25,6 +25,11 @@ static bool same_bits(const fit_result *a, const fit_result *b, size_t voxels)
 static bool fit_split(trial *self, const char *name, fit_settings settings, const timed_fit *whole,
                       size_t parts, trial_runs runs, timed_fit *out)
 {
+    if (whole->result.report.segments > 1) {
+        report_skip(self->on.run->report, name, REPORT_OURS, "the unsplit fit does not fit here");
+        *out = (timed_fit){0};
+        return false;
+    }
     settings.limit_bytes = whole->live_bytes / parts;
     if (!trial_fit(self, name, &settings, runs, out))
         return false;

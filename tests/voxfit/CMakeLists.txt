@@ -2,7 +2,7 @@ add_library(test_voxfit_support STATIC fits.c images.c)
 target_compile_definitions(test_voxfit_support PUBLIC PROGRAM="voxfit")
 target_link_libraries(test_voxfit_support PUBLIC vramp_cli_test_support voxfit_core)
 
-foreach(name nifti scan protocol real_files output solvers split command)
+foreach(name nifti scan protocol real_files output solvers split faults command)
     add_executable(test_voxfit_${name} test_${name}.c)
     target_link_libraries(test_voxfit_${name} PRIVATE test_voxfit_support)
     add_dependencies(test_voxfit_${name} voxfit)
@@ -10,6 +10,9 @@ foreach(name nifti scan protocol real_files output solvers split command)
     set_tests_properties(voxfit_${name} PROPERTIES
         TIMEOUT 120 SKIP_RETURN_CODE 77 ENVIRONMENT VRAMP_TEST_DEVICE=host)
 endforeach()
+
+target_link_options(test_voxfit_faults PRIVATE
+    LINKER:--wrap=vramp_stream_synchronize,--wrap=vramp_pool_free_async)
 
 set(own_model ${CMAKE_CURRENT_SOURCE_DIR}/test_own_model.sh $<TARGET_FILE:voxfit>
     ${PROJECT_SOURCE_DIR}/apps/voxfit/include)

@@ -43,11 +43,11 @@ const voxfit_model *model_named(const char *name)
     return model;
 }
 
-const float *make_brain(phantom brain)
+const float *make_brain(phantom brain, const char *te)
 {
     const voxfit_model *model = brain.model;
-    const protocol_options protocol = {model->protocol.te, model->protocol.tr, model->protocol.flip,
-                                       NULL};
+    const protocol_options protocol = {te ? te : model->protocol.te, model->protocol.tr,
+                                       model->protocol.flip, NULL};
     voxfit_point *points;
     OK(protocol_invent(&protocol, model->needs, &points, &brain.count));
     brain.points = points;

@@ -15,10 +15,10 @@ int fits_close(void **state);
 
 const voxfit_model *model_named(const char *name);
 
-/* Makes `got` a phantom, with the model's own protocol, and returns its true maps. Both last until
- * the next call. */
-const float *make_brain(phantom brain);
-#define BRAIN(name, ...) make_brain((phantom){.model = model_named(name), __VA_ARGS__})
+/* Makes `got` a phantom, with the model's own protocol but for `te`, and returns its true maps.
+ * Both last until the next call. */
+const float *make_brain(phantom brain, const char *te);
+#define BRAIN(name, ...) make_brain((phantom){.model = model_named(name), __VA_ARGS__}, NULL)
 
 /* Keeps the voxels of `got` for which `keep` is true. */
 void keep_voxels(bool (*keep)(size_t position));

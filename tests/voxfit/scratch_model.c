@@ -18,6 +18,11 @@ VOXFIT_FUNCTION float forward(const float *p, const voxfit_point *at, voxfit_vox
 {
     for (int i = 0; at->index == 0 && i < voxel->count; i++)
         *voxfit_scratch(voxel, i) = voxfit_exp(-voxel->points[i].te * p[0]);
+#ifdef NARROW
+    /* In floats, dividing these by the usual range and multiplying again oversteps them. */
+    if (p[0] < 31.5F || p[0] > 61.25F)
+        return NAN;
+#endif
     return p[1] * *voxfit_scratch(voxel, at->index);
 }
 

@@ -75,6 +75,23 @@ static void mcmc_has_its_maps_and_a_fifth_is_burn_in(void **state)
     assert_int_equal(count_at(json_object_get(report, "settings"), "samples"), 10);
     assert_int_equal(json_array_size(json_object_get(report, "maps")), 11);
     assert_int_equal(count_outputs(), 14);
+    assert_true(json_real_value(json_object_get(report, "noise")) > 0);
+    assert_contains(r.err, "one level was estimated");
+}
+
+static void doubtful_fits_get_a_note(void **state)
+{
+    (void)state;
+    const json_t *report =
+        RUN_JSON(&r, 0, "r2star", SCAN, OUT, "--bounds", "R2star=5000:6000", "--iterations", "2");
+    assert_contains(r.err, "ended on a bound of R2starmap");
+    assert_true(count_at(json_object_get(report, "bounded_voxels"), "R2starmap") > 300);
+    assert_int_equal(RUN(&r, "r1r2star", SCAN, OUT, "--tr", "25ms", "--flip", "6"), 2);
+    assert_contains(r.err, "two or more flip angles");
+    assert_int_equal(RUN(&r, "r1r2star", SCAN, OUT, "--tr", "25ms", "--flip", "6", "--bounds",
+                         "R2star=20", "--iterations", "2"),
+                     0);
+    assert_contains(r.err, "two or more flip angles");
 }
 
 static void plan_shows_the_split_of_a_fit(void **state)
@@ -127,7 +144,9 @@ static void bad_options_are_named_and_write_nothing(void **state)
         {"--limit", "lots", "--limit"},
         {"--safety", "2", "--safety"},
         {"--bounds", "R2star=9:1", "lower bound first"},
-        {"--bounds", "T1=1", "parameters"},
+        {"--bounds", "R2star=1,T1=1", "'T1' is not among"},
+        {"--mask", "--json", "'--mask' needs a value"},
+        {"16", "20ms", "join a list with commas"},
         {"--device", "cuda", "cuda"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -139,6 +158,8 @@ static void bad_options_are_named_and_write_nothing(void **state)
     assert_int_equal(RUN(&r, "mwi", SCAN, OUT), 2);
     assert_contains(r.err, "6 unknowns");
     assert_int_equal(RUN(&r, "r3star", SCAN, OUT), 2);
+    assert_int_equal(RUN(&r, "phantom", "--tr", "25ms", OUT), 2);
+    assert_contains(r.err, "--tr would be ignored");
     assert_int_equal(count_outputs(), 0);
 }
 
@@ -190,7 +211,7 @@ static void a_signal_ends_a_fit_and_leaves_nothing(void **state)
         assert_int_equal(kill(child, number), 0);
         int status = await_program(&r, child);
         assert_true(WIFSIGNALED(status) && WTERMSIG(status) == number);
-        assert_contains(r.err, "interrupted");
+        assert_contains(r.err, "voxfit r2star: interrupted");
         assert_int_equal(count_outputs(), 0);
     }
 }
@@ -223,6 +244,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_fit_writes_maps_pictures_and_its_record),
         TEST(mcmc_has_its_maps_and_a_fifth_is_burn_in),
+        TEST(doubtful_fits_get_a_note),
         TEST(plan_shows_the_split_of_a_fit),
         TEST(a_limit_splits_or_fails_with_1),
         TEST(bad_options_are_named_and_write_nothing),

@@ -40,6 +40,12 @@ for options in "--tv 0.01" "--solver mcmc"; do
     cmp whole/R2starmap.nii.gz split/R2starmap.nii.gz
 done
 
+"$compiler" "${flags[@]}" -shared -I"$include" -DNARROW "$source" -o narrow.so
+for bounds in 31.5:40 61.2:61.25 31.5 61.25; do
+    "$voxfit" narrow.so p/signal_*.gz --bounds R2star=$bounds --iterations 30 --out narrow
+    grep -q '"failed_voxels": 0,' narrow/voxfit.json || fail "forward was called outside $bounds"
+done
+
 if [[ $3 == cuda ]]; then
     cc -fPIC -shared -I"$include" "$source" -o plain.so
     refused "built without nvcc" plain.so

@@ -44,6 +44,20 @@ static void without_noise_each_model_finds_the_truth(void **state)
     }
 }
 
+static void closed_forms_start_at_the_truth(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"r2star", "r1r2star"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const float *truth = BRAIN(names[i], .shape = {7, 8, 7}, .snr = INFINITY);
+        fit_settings settings = fit_defaults(model_named(names[i]), FIT_ADAM, 1);
+        settings.rate = 1e-6;
+        const fit_result *result = fit(&settings);
+        for (size_t k = 0; k < result->map_count; k++, truth += got.voxels)
+            WITHIN(rms_difference(result->maps[k].values, truth) / mean_of(truth), 0, 1e-3);
+    }
+}
+
 static void b1_scales_the_flip_angle(void **state)
 {
     (void)state;
@@ -92,6 +106,23 @@ static void total_variation_helps_alike_at_any_level_of_signal(void **state)
     assert_in_range(weak->iterations, 100, smooth.iterations - 1);
     BRAIN("r2star", SMALL, .snr = 8, .signal = 1e4);
     WITHIN(rms_difference(fit(&smooth)->maps[0].values, weak->maps[0].values), 0, 0.02);
+}
+
+static void total_variation_acts_on_each_main_map(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *model;
+        size_t map;
+    } cases[] = {{"r1r2star", 0}, {"r1r2star", 1}, {"mwi", 0}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        BRAIN(cases[i].model, .shape = {4, 5, 4}, .snr = 20);
+        fit_settings settings = fit_defaults(model_named(cases[i].model), FIT_ADAM, 400);
+        settings.tv = 1;
+        const float *flat = fit(&settings)->maps[cases[i].map].values;
+        for (size_t v = 1; v < got.voxels; v++)
+            WITHIN(flat[v] / flat[0], 0.98, 1.02);
+    }
 }
 
 /* As docs/voxfit.md defines it. */
@@ -184,6 +215,61 @@ static void intervals_cover_the_truth_at_any_level_of_signal(void **state)
     WITHIN((double)covered / (double)count, 0.92, 0.98);
 }
 
+/* A voxel's own residuals would leave tails so heavy that the mean is far off. */
+static void few_echoes_share_one_level_of_noise(void **state)
+{
+    (void)state;
+    static const char *const echoes[] = {"14.5,38.5,62.5ms", "4:4:16ms", "4:4:28ms"};
+    for (size_t i = 0; i < COUNT_OF(echoes); i++) {
+        phantom brain = {
+            .model = model_named("r2star"), .shape = {14, 16, 14}, .signal = i ? 1e4 : 1e-4};
+        const float *truth = make_brain(brain, echoes[i]);
+        fit_settings settings = adam("r2star");
+        const fit_result *result = fit(&settings);
+        double error = rms_difference(result->maps[0].values, truth), sigma;
+        settings = mcmc(1500);
+        result = fit(&settings);
+        brain.points = got.points;
+        brain.count = got.count;
+        OK(phantom_noise(&brain, &sigma));
+        WITHIN(result->noise / sigma, 0.9, 1.1);
+        WITHIN(rms_difference(result->maps[0].values, truth), 0, 1.1 * error);
+        size_t covered = 0;
+        for (size_t v = 0; v < got.voxels; v++)
+            covered += statistic(result, VOXFIT_LOWER, 0)[v] <= truth[v] &&
+                       truth[v] <= statistic(result, VOXFIT_UPPER, 0)[v];
+        WITHIN((double)covered / (double)got.voxels, 0.92, 0.98);
+    }
+}
+
+/* A level signal puts the peak of R2* on its bound of 0, with half of a Gaussian above it. */
+static void a_bound_cuts_the_posterior(void **state)
+{
+    (void)state;
+    BRAIN("r2star", .shape = {7, 8, 7});
+    for (size_t i = 0; i < got.count * got.voxels; i++)
+        got.signal[i] = 1000;
+    fit_settings settings = mcmc(5000);
+    double apart = got.points[1].te - got.points[0].te, n = (double)got.count;
+    settings.noise = 1000 * apart * sqrt(n * (n * n - 1) / 12); /* for a spread of 1/s */
+    const fit_result *result = fit(&settings);
+    WITHIN(mean_of(statistic(result, VOXFIT_MEAN, 0)), 0.78, 0.82);
+    WITHIN(mean_of(statistic(result, VOXFIT_MEDIAN, 0)), 0.655, 0.695);
+    WITHIN(mean_of(statistic(result, VOXFIT_UPPER, 0)), 2.17, 2.3);
+}
+
+/* The first proposals are sized for two unknowns, and so are too timid for one. */
+static void only_the_burn_in_tunes_the_proposals(void **state)
+{
+    (void)state;
+    BRAIN("r2star", .shape = {7, 8, 7});
+    fit_settings settings = mcmc(2000);
+    settings.parameters[0].lower = settings.parameters[0].upper = 20;
+    WITHIN(mean_of(statistic(fit(&settings), VOXFIT_STATISTICS, 0)), 0.27, 0.33);
+    settings.burn_in = 0;
+    WITHIN(mean_of(statistic(fit(&settings), VOXFIT_STATISTICS, 0)), 0.4, 0.7);
+}
+
 /* With R2* fixed at 0 and the noise known, M0 is the mean of eight numbers. */
 static void a_gaussian_posterior_has_its_statistics(void **state)
 {
@@ -270,13 +356,18 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(without_noise_each_model_finds_the_truth),
+        cmocka_unit_test(closed_forms_start_at_the_truth),
         cmocka_unit_test(b1_scales_the_flip_angle),
         cmocka_unit_test(adam_is_least_squares_at_any_level_of_signal),
         cmocka_unit_test(total_variation_helps_alike_at_any_level_of_signal),
+        cmocka_unit_test(total_variation_acts_on_each_main_map),
         cmocka_unit_test(the_loss_is_the_stated_one_and_is_least),
         cmocka_unit_test(l1_ignores_a_spoiled_echo),
         cmocka_unit_test(bounds_hold_and_tolerance_0_never_stops),
         cmocka_unit_test(intervals_cover_the_truth_at_any_level_of_signal),
+        cmocka_unit_test(few_echoes_share_one_level_of_noise),
+        cmocka_unit_test(a_bound_cuts_the_posterior),
+        cmocka_unit_test(only_the_burn_in_tunes_the_proposals),
         cmocka_unit_test(a_gaussian_posterior_has_its_statistics),
         cmocka_unit_test(each_model_s_derivatives_are_those_of_its_signal),
         cmocka_unit_test(the_generator_is_philox),

@@ -86,6 +86,16 @@ static void with_the_stopping_test(void **state)
     }
 }
 
+static void with_an_estimate_of_the_noise(void **state)
+{
+    (void)state;
+    make_brain((phantom){.model = model_named("r2star"), .shape = {9, 10, 9}}, "4,8,12ms");
+    fit_settings settings = fit_defaults(model_named("r2star"), FIT_MCMC, 22);
+    settings.limit_bytes = 16 << 10;
+    const fit_result *result = assert_same_bits(settings);
+    assert_true(result->noise > 0 && result->report.segments > 1);
+}
+
 static void under_a_limit(void **state)
 {
     (void)state;
@@ -139,8 +149,10 @@ static void a_split_that_cannot_be_is_refused(void **state)
     fit_settings settings = fit_defaults(model_named("r2star"), FIT_ADAM, 5);
     const fit_result *result;
     settings.tv = 0.01;
-    settings.max_voxels = 26;
-    REFUSED(try_fit(&settings, &result), "26", "27");
+    settings.max_voxels = 5;
+    REFUSED(try_fit(&settings, &result), "--max-voxels is 5", "at least 27");
+    settings.tv_axes = 2;
+    REFUSED(try_fit(&settings, &result), "--max-voxels is 5", "at least 9");
     settings.max_voxels = 0;
     settings.limit_bytes = 1000;
     assert_int_equal(try_fit(&settings, &result), VRAMP_ERROR_OVER_LIMIT);
@@ -151,6 +163,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(over_models_solvers_masks_and_splits),
         cmocka_unit_test(with_the_stopping_test),
+        cmocka_unit_test(with_an_estimate_of_the_noise),
         cmocka_unit_test(under_a_limit),
         cmocka_unit_test(on_full_and_flat_grids),
         cmocka_unit_test(a_split_that_cannot_be_is_refused),

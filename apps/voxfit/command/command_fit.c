@@ -12,6 +12,9 @@
  * such a one bounds only the bytes in use. */
 #define LEAST_HELD ((size_t)16 << 20)
 
+/* In percent. A few are usual, at the edge of the brain. */
+#define MANY_BOUNDED 20
+
 typedef struct fitting {
     fit_options options;
     vramp_device *device;
@@ -71,6 +74,11 @@ static vramp_status spare_inputs(const fitting *s)
     return VRAMP_OK;
 }
 
+static const char *plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 static void tell_plan(vramp_job *job, const fit_settings *settings, uint32_t per_round)
 {
     vramp_job_report report = {.struct_size = sizeof report};
@@ -78,10 +86,10 @@ static void tell_plan(vramp_job *job, const fit_settings *settings, uint32_t per
     if (vramp_job_query(job, &report) || vramp_job_query_device(job, 0, &device))
         return;
     progress_end();
-    cli_note("memory: %s free, budget %s; %zu voxels in %zu segment%s, peak %s predicted",
+    cli_note("memory: %s free, budget %s; %zu voxel%s in %zu segment%s, peak %s predicted",
              vramp_size_format(device.free_bytes).text, vramp_size_format(device.budget_bytes).text,
-             report.items, report.planned_segments, report.planned_segments == 1 ? "" : "s",
-             vramp_size_format(device.predicted_peak_bytes).text);
+             report.items, plural(report.items), report.planned_segments,
+             plural(report.planned_segments), vramp_size_format(device.predicted_peak_bytes).text);
     if (per_round && report.planned_segments > 1)
         cli_note("with a halo of %u, for as many iterations a round, segments hold %.2f times the "
                  "voxels",
@@ -89,18 +97,44 @@ static void tell_plan(vramp_job *job, const fit_settings *settings, uint32_t per
     progress_begin("fitting", settings->solver == FIT_ADAM && settings->tolerance > 0);
 }
 
-static void tell_outcome(const fitting *s)
+static void tell_descent(const fitting *s)
 {
     const fit_result *result = &s->result;
     const fit_settings *settings = &s->options.settings;
-    json_int_t failed = json_integer_value(json_object_get(s->record, "failed_voxels"));
+    double percent = 100 / (double)s->input.voxels;
+    /* Only of the main maps: mwi's other parameters are often on a bound. */
+    for (int k = 0; k < settings->model->parameter_count; k++) {
+        const voxfit_parameter *p = &settings->parameters[k];
+        json_t *count = json_object_get(json_object_get(s->record, "bounded_voxels"), p->name);
+        double share = percent * json_number_value(count);
+        if (share > MANY_BOUNDED && (k == 0 || p->flags & VOXFIT_SMOOTH))
+            cli_note("%.3g%% of the voxels ended on a bound of %s; check the protocol's units, the "
+                     "mask and --bounds",
+                     share, p->name);
+    }
+    if (!result->unconverged || settings->tolerance == 0)
+        return;
+    char who[64] = "the fit";
+    if (settings->tv == 0)
+        snprintf(who, sizeof who, "%zu voxel%s (%.3g%%)", result->unconverged,
+                 plural(result->unconverged), percent * (double)result->unconverged);
+    cli_note("%s had not met the stopping test after %u iterations; --iterations allows more", who,
+             result->iterations);
+}
+
+static void tell_outcome(const fitting *s)
+{
+    const fit_result *result = &s->result;
+    size_t failed = (size_t)json_integer_value(json_object_get(s->record, "failed_voxels"));
     if (failed)
-        cli_note("the model gave no finite value in %lld voxels, which are NaN", failed);
-    if (result->unconverged && settings->tolerance > 0)
-        cli_note("%zu voxels (%.3g%%) had not met the stopping test after %u iterations; "
-                 "--iterations allows more",
-                 result->unconverged, 100 * (double)result->unconverged / (double)s->input.voxels,
-                 result->iterations);
+        cli_note("the model gave no finite value in %zu voxel%s, left as NaN", failed,
+                 plural(failed));
+    if (s->options.settings.solver == FIT_ADAM)
+        tell_descent(s);
+    else if (result->noise != s->options.settings.noise)
+        cli_note("%zu volumes are too few to tell each voxel's noise, so one level was estimated "
+                 "for all: %.4g; --noise sets it",
+                 s->input.count, result->noise);
     if (result->report.retries)
         cli_note("memory ran short, and the fit went on in %zu segments", result->report.segments);
 }
@@ -115,9 +149,14 @@ static vramp_status fit(fitting *s)
     TRY(folder_open(s->options.out, &s->out));
     TRY(spare_inputs(s));
     if (s->input.flagged_voxels)
-        cli_note("%zu voxels have a NaN or an infinity, no positive signal or no B1: they are "
-                 "flagged as NaN in the maps",
-                 s->input.flagged_voxels);
+        cli_note("flagged as NaN in the maps: %zu voxel%s with a NaN or an infinity, no positive "
+                 "signal or no B1",
+                 s->input.flagged_voxels, plural(s->input.flagged_voxels));
+    const char *lack = fit_lacks(&s->input, s->options.settings.model);
+    if (lack)
+        cli_note("the model needs two or more %s, but all volumes have the same; the maps mean "
+                 "nothing unless --bounds fixes the parameter that depends on that",
+                 lack);
     cli_note_device(&s->info);
     double start = clock_seconds();
     vramp_status status =
@@ -137,9 +176,9 @@ static int print_result(const fitting *s)
 {
     if (cli_wants_json())
         return cli_print_json(json_incref(s->record), CLI_EXIT_DONE);
-    printf("Fitted %zu voxels in %.3g s, with up to %u iterations. In %s:\n", s->input.voxels,
-           json_real_value(json_object_get(s->record, "fit_seconds")), s->result.iterations,
-           s->options.out);
+    printf("Fitted %zu voxel%s in %.3g s, with up to %u iterations. In %s:\n", s->input.voxels,
+           plural(s->input.voxels), json_real_value(json_object_get(s->record, "fit_seconds")),
+           s->result.iterations, s->options.out);
     for (const map *m = s->result.maps; m < s->result.maps + s->result.map_count; m++)
         printf(m->pictured ? "  %s.nii.gz, %s.png\n" : "  %s.nii.gz\n", m->name, m->name);
     puts("  " RECORD_NAME);

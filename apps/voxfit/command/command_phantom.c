@@ -81,6 +81,13 @@ static vramp_status describe(request *r, phantom *subject, voxfit_point **points
     TRY(read_number("--signal", r->signal, "", 1e-20, 1e20, &subject->signal));
     TRY(model_find(r->model, &subject->model));
     const voxfit_model *model = subject->model;
+    const char *unused = r->protocol.te && !(model->needs & VOXFIT_TE)           ? "te"
+                         : r->protocol.tr && !(model->needs & VOXFIT_TR)         ? "tr"
+                         : r->protocol.flip && !(model->needs & VOXFIT_FLIP)     ? "flip"
+                         : r->protocol.values && !(model->needs & VOXFIT_VALUES) ? "values"
+                                                                                 : NULL;
+    if (unused)
+        return BAD_INPUT("--%s would be ignored: this model has no use for it", unused);
     r->protocol = (protocol_options){either(r->protocol.te, model->protocol.te),
                                      either(r->protocol.tr, model->protocol.tr),
                                      either(r->protocol.flip, model->protocol.flip),

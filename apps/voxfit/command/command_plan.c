@@ -39,38 +39,6 @@ static int visit(void *context, const vramp_segment *segment)
     return p->status != VRAMP_OK;
 }
 
-/* Each of a line's counts becomes the sum of those within `halo` of it. */
-static void sum_line(uint32_t *line, size_t stride, size_t length, size_t halo, uint32_t *before)
-{
-    for (size_t i = 0; i < length; i++)
-        before[i + 1] = before[i] + line[i * stride];
-    for (size_t i = 0; i < length; i++)
-        line[i * stride] =
-            before[i + halo < length ? i + halo + 1 : length] - before[i > halo ? i - halo : 0];
-}
-
-/* The most that one voxel and its halo come to; 0 if there is no memory to count them. vramp names
- * only the first misfit that it meets, and a user who took that number would be refused again. */
-static size_t least_cap(const plan *p)
-{
-    const size_t *shape = p->grid.shape;
-    size_t positions = geometry_positions(&p->grid), most = 0;
-    uint32_t *counts = calloc(positions + shape[0] + shape[1] + shape[2], sizeof *counts);
-    if (!counts)
-        return 0;
-    for (size_t at = 0; at < positions; at++)
-        counts[at] = p->mask[at];
-    for (size_t axis = 0, stride = 1; axis < 3; stride *= shape[axis++])
-        for (size_t start = 0; start < positions; start += stride * shape[axis])
-            for (size_t i = 0; i < stride; i++)
-                sum_line(counts + start + i, stride, shape[axis], p->halo, counts + positions);
-    for (size_t at = 0; at < positions; at++)
-        if (p->mask[at] && counts[at] > most)
-            most = counts[at];
-    free(counts);
-    return most;
-}
-
 static vramp_status split(plan *p)
 {
     vramp_job_options options = split_domain(&p->grid, p->mask);
@@ -79,16 +47,7 @@ static vramp_status split(plan *p)
         options.halo[axis] = p->halo;
     vramp_status status = vramp_partition_walk(&options, visit, p);
     TRY(p->status);
-    if (status != VRAMP_ERROR_ARGUMENT)
-        return status;
-    size_t least = least_cap(p);
-    if (least > p->max_voxels)
-        return BAD_INPUT("--max-voxels is %zu, but with --halo %zu it must be at least %zu, for "
-                         "one voxel and the masked voxels around it",
-                         options.max_items, options.halo[0], least);
-    return BAD_INPUT(
-        "--max-voxels %zu is too small: it would cut %zu voxels into too many segments",
-        options.max_items, p->voxels);
+    return status == VRAMP_ERROR_ARGUMENT ? split_refuse_cap(&options) : status;
 }
 
 static void print_row(size_t number, const vramp_segment *segment)

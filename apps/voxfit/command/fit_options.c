@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct texts {
     const char *solver, *iterations, *bounds, *no_sidecars, *max_voxels, *safety;
@@ -73,8 +74,12 @@ static bool parse_bounds(const char *text, fit_settings *settings)
         if (at[length] != '=')
             return refuse("--bounds", text, form);
         voxfit_parameter *p = find_parameter(settings, at, length);
-        if (!p)
-            return refuse("--bounds", text, "for this model's parameters, which --help lists");
+        if (!p) {
+            cli_fail(CLI_EXIT_USAGE,
+                     "--bounds: '%.*s' is not among this model's parameters, which --help lists",
+                     (int)length, at);
+            return false;
+        }
         if (p->flags & VOXFIT_AMPLITUDE)
             return refuse("--bounds", text, "possible: an amplitude's bounds follow the signal");
         char *end;
@@ -190,9 +195,17 @@ static int parse_words(const voxfit_model *model, const choice *choices, size_t 
                  : "",
              model->needs & VOXFIT_TR ? " --tr 25ms" : "",
              model->needs & VOXFIT_FLIP ? " --flip 6,21" : "",
-             model->needs & VOXFIT_VALUES ? " --values 0,500,1000" : "");
+             model->needs & VOXFIT_VALUES ? " --values LIST" : "");
     cli_command command = {name, "FILE...", 1, INT_MAX, about, example, table};
     return cli_parse(&command, argc, argv, first);
+}
+
+/* What `--te 4 8 12ms` leaves among the files. */
+static bool is_stray_number(const char *word)
+{
+    char *unit;
+    strtod(word, &unit);
+    return unit != word && strlen(unit) <= 2 && access(word, F_OK) != 0;
 }
 
 int fit_options_parse(const voxfit_model *model, int argc, char **argv, fit_options *out)
@@ -231,7 +244,9 @@ int fit_options_parse(const voxfit_model *model, int argc, char **argv, fit_opti
          ALWAYS,
          0},
         {{"loss", "NAME", "adam: l2 (the default) or l1", &t.loss}, ADAM, 0},
-        {{"tv", "WEIGHT", "adam: total variation; try 0.002, or for mwi 3e-6", &t.tv}, ADAM, 0},
+        {{"tv", "WEIGHT", "adam: total variation; try 0.0005 to 0.002, or for mwi 3e-6", &t.tv},
+         ADAM,
+         0},
         {{"tv-axes", "N", "adam: 3 (the default), or 2 to smooth within slices only", &t.tv_axes},
          SMOOTHING,
          0},
@@ -246,7 +261,8 @@ int fit_options_parse(const voxfit_model *model, int argc, char **argv, fit_opti
         {{"thin", "N", "mcmc: keep every Nth step (default: so as to keep up to 1000)", &t.thin},
          MCMC,
          0},
-        {{"noise", "SIGMA", "mcmc: the noise's standard deviation (default: unknown)", &t.noise},
+        {{"noise", "SIGMA", "mcmc: the noise's standard deviation (default: from the data)",
+          &t.noise},
          MCMC,
          0},
         {{"device", "NAME", "host, cuda or cuda:N (default: the first GPU, else host)",
@@ -260,7 +276,7 @@ int fit_options_parse(const voxfit_model *model, int argc, char **argv, fit_opti
          ALWAYS,
          0},
         {{"max-voxels", "N", "the most in a segment, its halo included", &t.max_voxels}, ALWAYS, 0},
-        {{"per-round", "N", "the halo of a split fit with --tv (default: the fastest)",
+        {{"per-round", "N", "the halo of a split --tv fit, up to 20 (default: the fastest)",
           &t.per_round},
          SMOOTHING,
          0},
@@ -271,6 +287,11 @@ int fit_options_parse(const voxfit_model *model, int argc, char **argv, fit_opti
     out->scan.files = argv + first;
     out->scan.file_count = (size_t)(argc - first);
     out->scan.no_sidecars = t.no_sidecars;
+    for (int i = first; i < argc; i++)
+        if (is_stray_number(argv[i]))
+            return cli_fail(CLI_EXIT_USAGE,
+                            "there is no file '%s'; join a list with commas, as in --te 4,8,12ms",
+                            argv[i]);
     if (!out->out)
         return cli_fail(CLI_EXIT_USAGE, "--out DIR is missing: where should the maps go?");
     if (!parse_settings(model, &t, &out->settings))

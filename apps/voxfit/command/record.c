@@ -61,6 +61,11 @@ static json_t *count_or_null(size_t count)
     return count ? json_integer((json_int_t)count) : json_null();
 }
 
+static json_t *real_or_null(double value)
+{
+    return value > 0 ? json_real(value) : json_null();
+}
+
 static json_t *describe_settings(const fit_settings *s)
 {
     json_t *bounds = json_object();
@@ -78,8 +83,7 @@ static json_t *describe_settings(const fit_settings *s)
                         "tv_axes", s->tv_axes, "rate", s->rate, "tolerance", s->tolerance)
             : json_pack("{s:I, s:I, s:I, s:I, s:o}", "seed", (json_int_t)s->seed, "burn_in",
                         (json_int_t)s->burn_in, "thin", (json_int_t)s->thin, "samples",
-                        (json_int_t)fit_samples(s), "noise",
-                        s->noise > 0 ? json_real(s->noise) : json_null());
+                        (json_int_t)fit_samples(s), "noise", real_or_null(s->noise));
     if (json_object_update_new(all, own) == 0)
         return all;
     json_decref(all);
@@ -93,6 +97,23 @@ static json_t *list_maps(const fit_result *result)
         append(&list, json_pack("{s:s, s:s+, s:o}", "name", m->name, "file", m->name, ".nii.gz",
                                 "unit", cli_json_text(m->unit)));
     return list;
+}
+
+static json_t *describe_descent(const fit_settings *settings, const fit_result *result,
+                                size_t voxels)
+{
+    json_t *bounded = json_object();
+    for (int k = 0; k < settings->model->parameter_count; k++) {
+        const voxfit_parameter *p = &settings->parameters[k];
+        if (!(p->flags & VOXFIT_AMPLITUDE) && p->lower < p->upper)
+            json_object_set_new(
+                bounded, p->name,
+                json_integer((json_int_t)fit_count_bounded(result, settings, k, voxels)));
+    }
+    return json_pack("{s:b, s:I, s:o, s:f, s:o}", "converged", !result->unconverged,
+                     "unconverged_voxels", (json_int_t)result->unconverged, "bounded_voxels",
+                     bounded, "loss", result->loss, "typical_signal",
+                     rounded(result->typical_signal));
 }
 
 json_t *record_make(const fit_options *options, const vramp_device_info *device, const scan *input,
@@ -109,15 +130,12 @@ json_t *record_make(const fit_options *options, const vramp_device_info *device,
                                "flagged_voxels", (json_int_t)input->flagged_voxels, "failed_voxels",
                                (json_int_t)fit_count_failed(result, input->voxels), "iterations",
                                (json_int_t)result->iterations);
-    json_t *descent =
-        !adam ? json_object()
-              : json_pack("{s:b, s:I, s:f, s:o}", "converged", !result->unconverged,
-                          "unconverged_voxels", (json_int_t)result->unconverged, "loss",
-                          result->loss, "typical_signal", rounded(result->typical_signal));
+    json_t *own = adam ? describe_descent(settings, result, input->voxels)
+                       : json_pack("{s:o}", "noise", real_or_null(result->noise));
     json_t *rest = json_pack("{s:f, s:o, s:I, s:O, s:O}", "fit_seconds", seconds, "maps",
                              list_maps(result), "halo", (json_int_t)result->per_round, "segments",
                              result->segments, "memory", result->memory);
-    if ((json_object_update_new(record, descent) | json_object_update_new(record, rest)) == 0)
+    if ((json_object_update_new(record, own) | json_object_update_new(record, rest)) == 0)
         return record;
     json_decref(record);
     return NULL;

@@ -73,7 +73,10 @@ static vramp_status refuse_series(const table *t, setting which, size_t volume, 
 {
     size_t length = t->given[which].count;
     if (size == t->volumes)
-        return refuse_count(t, which, "");
+        return refuse_count(t, which,
+                            t->given[SETTING_FLIP].count && size % length == 0
+                                ? "; if there are several series, give each its flip angle"
+                                : "");
     source *const *file = t->files;
     for (; volume >= (*file)->image.volumes; file++)
         volume -= (*file)->image.volumes;

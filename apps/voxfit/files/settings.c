@@ -25,7 +25,7 @@ const setting_kind setting_kinds[SETTINGS] = {
     {"--te", "echo times", "4,8,12ms", "EchoTime", time_units, {"ms", MS}, 0.5 * MS, 2},
     {"--tr", "repetition times", "25ms", "RepetitionTime", time_units, {"ms", MS}, 1 * MS, 10},
     {"--flip", "flip angles", "6,21", "FlipAngle", angle_units, {"degrees", 1}, 0, 0},
-    {"--values", "values", "0,500,1000", NULL, no_units, {"", 1}, 0, 0},
+    {"--values", "values", "1,2,3", NULL, no_units, {"", 1}, 0, 0},
 };
 
 static double largest(const numbers *list)

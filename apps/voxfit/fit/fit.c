@@ -1,14 +1,11 @@
 #include "fit/fitter.h"
 #include "fit/models.h"
+#include "fit/survey.h"
 
-#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    USUAL_SAMPLES = 1000,
-    PEAK_SAMPLES = 1024
-};
+#define USUAL_SAMPLES 1000
 
 uint32_t fit_default_thin(const fit_settings *settings)
 {
@@ -81,24 +78,37 @@ vramp_status fit_check_device(const voxfit_model *model, const vramp_device_info
     return VRAMP_OK;
 }
 
+static int count_unknowns(const fit_settings *settings)
+{
+    int count = 0;
+    for (int k = 0; k < settings->model->parameter_count; k++)
+        count += settings->parameters[k].lower < settings->parameters[k].upper;
+    return count;
+}
+
+const char *fit_lacks(const scan *input, const voxfit_model *model)
+{
+    if (model->needs & VOXFIT_VALUES)
+        return NULL;
+    if (model->needs & VOXFIT_TE && count_distinct(input, VOXFIT_TE) < 2)
+        return "echo times";
+    if (model->needs & VOXFIT_FLIP && count_distinct(input, VOXFIT_FLIP | VOXFIT_TR) < 2)
+        return "flip angles or TRs";
+    return NULL;
+}
+
 vramp_status fit_check(const scan *input, const fit_settings *settings)
 {
     const voxfit_model *model = settings->model;
-    int unknown = 0, distinct = count_distinct(input, model->needs);
-    for (int k = 0; k < model->parameter_count; k++)
-        unknown += settings->parameters[k].lower < settings->parameters[k].upper;
+    int unknown = count_unknowns(settings), distinct = count_distinct(input, model->needs);
     if (distinct < unknown)
         return BAD_INPUT("%s has %d unknowns, and needs as many volumes that were acquired "
                          "differently; the input has %d",
                          model->name, unknown, distinct);
-    bool must_vary = unknown == model->parameter_count && !(model->needs & VOXFIT_VALUES);
-    if (must_vary && model->needs & VOXFIT_TE && count_distinct(input, VOXFIT_TE) < 2)
-        return BAD_INPUT("%s needs two or more echo times, but all volumes have the same",
-                         model->name);
-    if (must_vary && model->needs & VOXFIT_FLIP &&
-        count_distinct(input, VOXFIT_FLIP | VOXFIT_TR) < 2)
-        return BAD_INPUT("%s needs two or more flip angles or TRs, but all volumes have the same",
-                         model->name);
+    const char *lack = fit_lacks(input, model);
+    if (lack && unknown == model->parameter_count)
+        return BAD_INPUT("%s needs two or more %s, but all volumes have the same", model->name,
+                         lack);
     if (settings->solver == FIT_MCMC && settings->noise == 0 && input->count <= (size_t)unknown)
         return BAD_INPUT("%zu volumes leave nothing to tell the noise from, beside %d unknowns: "
                          "give mcmc its standard deviation with --noise",
@@ -106,27 +116,31 @@ vramp_status fit_check(const scan *input, const fit_settings *settings)
     return VRAMP_OK;
 }
 
-static int by_size(const void *a, const void *b)
+/* The coordinate of a bound, rounded so that the model does not see a value beyond it. */
+static float round_inward(float bound, float width, float inward)
 {
-    float x = *(const float *)a, y = *(const float *)b;
-    return (x > y) - (x < y);
+    float u = bound / width;
+    return ((double)u * width - bound) * inward < 0 ? nextafterf(u, inward * INFINITY) : u;
 }
 
-/* A high percentile, so that it is tissue's even if most voxels are background. */
-static float typical_peak(const scan *input)
+static voxfit_axis make_axis(const voxfit_parameter *p)
 {
-    float peaks[PEAK_SAMPLES];
-    size_t count = input->voxels < PEAK_SAMPLES ? input->voxels : PEAK_SAMPLES;
-    for (size_t i = 0; i < count; i++) {
-        /* By the golden ratio, since an even stride could fall in step with the rows. */
-        double place = fmod((double)i * 0.6180339887498949, 1);
-        size_t voxel = count == input->voxels ? i : (size_t)(place * (double)input->voxels);
-        peaks[i] = FLT_MIN;
-        for (size_t volume = 0; volume < input->count; volume++)
-            peaks[i] = fmaxf(peaks[i], fabsf(input->signal[volume * input->voxels + voxel]));
+    float width = p->usual_high - p->usual_low;
+    voxfit_axis axis = {.flags = p->flags,
+                        .width = width,
+                        .lower = round_inward(p->lower, width, 1),
+                        .upper = round_inward(p->upper, width, -1),
+                        .least = p->lower,
+                        .most = p->upper,
+                        .middle = voxfit_clamp(p->usual_low + width / 2, p->lower, p->upper)};
+    if (p->flags & VOXFIT_AMPLITUDE) {
+        axis.lower = logf(p->lower);
+        axis.upper = logf(p->upper);
+    } else if (axis.lower > axis.upper) { /* a fixed value that no coordinate would give */
+        axis.width = 1;
+        axis.lower = axis.upper = p->lower;
     }
-    qsort(peaks, count, sizeof *peaks, by_size);
-    return peaks[count * 9 / 10];
+    return axis;
 }
 
 static voxfit_work shared_work(const scan *input, const fit_settings *settings)
@@ -138,21 +152,11 @@ static voxfit_work shared_work(const scan *input, const fit_settings *settings)
     for (size_t i = 0; i < input->count && i < VOXFIT_HELD; i++)
         work.held_points[i] = input->points[i];
     for (int k = 0; k < settings->model->parameter_count; k++) {
-        const voxfit_parameter *p = &settings->parameters[k];
-        bool amplitude = p->flags & VOXFIT_AMPLITUDE;
-        float width = p->usual_high - p->usual_low;
-        work.axes[k] =
-            (voxfit_axis){.flags = p->flags,
-                          .width = width,
-                          .lower = amplitude ? logf(p->lower) : p->lower / width,
-                          .upper = amplitude ? logf(p->upper) : p->upper / width,
-                          .least = p->lower,
-                          .most = p->upper,
-                          .middle = voxfit_clamp(p->usual_low + width / 2, p->lower, p->upper)};
-        work.relative |= amplitude;
+        work.axes[k] = make_axis(&settings->parameters[k]);
+        work.relative |= (work.axes[k].flags & VOXFIT_AMPLITUDE) != 0;
     }
     if (work.relative)
-        work.typical_peak = typical_peak(input);
+        work.typical_peak = survey_peak(input);
     return work;
 }
 
@@ -180,6 +184,10 @@ vramp_status fit_run(vramp_pool *pool, const vramp_device_info *device, const sc
     *out = (fit_result){0};
     TRY(fit_check_device(settings->model, device));
     TRY(fit_check(input, settings));
+    size_t spare = input->count - (size_t)count_unknowns(settings);
+    out->noise = settings->noise;
+    if (settings->solver == FIT_MCMC && out->noise == 0 && spare <= SURVEY_MOST_SPARE)
+        TRY(survey_noise(pool, device, input, settings, spare, &out->noise));
     fitter self = {.pool = pool,
                    .on_gpu = device->backend == VRAMP_BACKEND_CUDA,
                    .input = input,
@@ -211,6 +219,17 @@ size_t fit_count_failed(const fit_result *self, size_t voxels)
         failed += k < self->map_count;
     }
     return failed;
+}
+
+size_t fit_count_bounded(const fit_result *self, const fit_settings *settings, int parameter,
+                         size_t voxels)
+{
+    const voxfit_parameter *p = &settings->parameters[parameter];
+    const float *values = self->maps[parameter].values;
+    size_t count = 0;
+    for (size_t voxel = 0; voxel < voxels; voxel++)
+        count += values[voxel] == p->lower || values[voxel] == p->upper;
+    return count;
 }
 
 void fit_result_free(fit_result *self)

@@ -62,6 +62,7 @@ typedef struct fit_result {
     size_t unconverged;    /* Adam: voxels that the stopping test did not end */
     double loss;           /* Adam: the mean over the voxels */
     double typical_signal; /* that the loss is relative to */
+    double noise;          /* MCMC: as given or estimated; 0 if each voxel's was integrated out */
     uint32_t per_round;    /* 0 unless total variation was split */
     vramp_job_report report;
     json_t *segments; /* a list of {"items", "halo_items"} */
@@ -75,12 +76,20 @@ size_t fit_name_maps(const fit_settings *settings, map *maps);
 vramp_status fit_check_device(const voxfit_model *model, const vramp_device_info *device);
 vramp_status fit_check(const scan *input, const fit_settings *settings);
 
+/* What the model needs two or more of and the scan has only one of, or NULL. fit_check lets that
+ * pass if a parameter is fixed, since it cannot know which one the model would lose. */
+const char *fit_lacks(const scan *input, const voxfit_model *model);
+
 /* Either way, the result is for fit_result_free. */
 vramp_status fit_run(vramp_pool *pool, const vramp_device_info *device, const scan *input,
                      const fit_settings *settings, const fit_watcher *watcher, fit_result *out);
 
 /* The voxels in which the model gave no finite value. */
 size_t fit_count_failed(const fit_result *self, size_t voxels);
+
+/* Adam: the voxels that ended on a bound of a parameter that is no amplitude. */
+size_t fit_count_bounded(const fit_result *self, const fit_settings *settings, int parameter,
+                         size_t voxels);
 
 void fit_result_free(fit_result *self);
 

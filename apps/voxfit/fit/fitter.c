@@ -1,5 +1,6 @@
 #include "fit/fitter.h"
 
+#include "base/interrupt.h"
 #include "base/team.h"
 #include "fit/split.h"
 
@@ -47,8 +48,8 @@ static size_t all_item_bytes(const fitter *self)
     return self->item_bytes + floats * sizeof(float);
 }
 
-/* All memory is taken before any work is queued, so a segment that is cut and redone has done
- * nothing yet. */
+/* The job does a segment again if this runs out of memory, so a solver that fails must leave no
+ * trace of the segment. One that is done must not be asked again. */
 static vramp_status solve_segment(void *context, const vramp_segment *segment)
 {
     fitter *self = context;
@@ -69,7 +70,7 @@ static vramp_status solve_segment(void *context, const vramp_segment *segment)
     if (status == VRAMP_OK)
         status = self->solve(self, segment, &work, memory + HEAD_BYTES);
     vramp_status freed = vramp_pool_free_async(segment->pool, memory, segment->stream);
-    return status == VRAMP_OK ? freed : status;
+    return status == VRAMP_OK && freed != VRAMP_OK ? VRAMP_ERROR_CALLBACK : status;
 }
 
 vramp_array fitter_whole(const void *data, size_t bytes, const char *name)
@@ -138,5 +139,7 @@ vramp_status fitter_run(fitter *self, vramp_job *job)
     if (status == VRAMP_OK)
         status = record(self->result, job);
     vramp_job_destroy(job);
+    /* The job would call an interrupt a failure of its callback. */
+    TRY(interrupt_check());
     return status;
 }

@@ -2,6 +2,7 @@
  * one makes for fewer rounds, but more and smaller cores. So several are planned, and compared. */
 #include "base/interrupt.h"
 #include "fit/fitter.h"
+#include "fit/split.h"
 
 /* Past so many times the voxels, a deeper halo does not pay. */
 #define MOST_GROWTH 3
@@ -29,6 +30,12 @@ static void estimate(const fitter *self, bool cuts_lines, candidate *plan)
     plan->cost = items * VOXFIT_CHECK_EVERY + round * ceil(1.0 * VOXFIT_CHECK_EVERY / plan->halo);
 }
 
+static void set_halo(const fitter *self, vramp_job_options *options, uint32_t halo)
+{
+    for (int axis = 0; axis < self->settings->tv_axes; axis++)
+        options->halo[X_AXIS - axis] = halo;
+}
+
 /* Returns the status of the last that was tried. */
 static vramp_status try_halos(fitter *self, vramp_job_options options, bool cuts_lines,
                               candidate *best)
@@ -39,8 +46,7 @@ static vramp_status try_halos(fitter *self, vramp_job_options options, bool cuts
     options.uncut_axes = cuts_lines ? 0 : 1U << X_AXIS;
     for (size_t i = 0; i < (given ? 1 : COUNT_OF(choices)); i++) {
         candidate plan = {.halo = given ? given : choices[i]};
-        for (int axis = 0; axis < self->settings->tv_axes; axis++)
-            options.halo[X_AXIS - axis] = plan.halo;
+        set_halo(self, &options, plan.halo);
         TRY(interrupt_check());
         TRY(fitter_plan(self, options, &plan.job));
         estimate(self, cuts_lines, &plan);
@@ -64,5 +70,10 @@ vramp_status fitter_plan_halo(fitter *self, vramp_job_options options, vramp_job
         status = try_halos(self, options, true, &best);
     self->result->per_round = best.halo;
     *out = best.job;
-    return best.job ? VRAMP_OK : status;
+    if (best.job)
+        return VRAMP_OK;
+    options.max_items = self->settings->max_voxels;
+    set_halo(self, &options, self->settings->per_round ? self->settings->per_round : 1);
+    return status == VRAMP_ERROR_ARGUMENT && options.max_items ? split_refuse_cap(&options)
+                                                               : status;
 }

@@ -24,7 +24,7 @@ static vramp_status sample(fitter *self, const vramp_segment *segment, voxfit_wo
                                  .burn_in = settings->burn_in,
                                  .thin = settings->thin,
                                  .kept = fit_samples(settings),
-                                 .noise = (float)settings->noise,
+                                 .noise = (float)self->result->noise,
                                  .memory = accepted + work->items,
                                  .accepted = (uint32_t *)accepted,
                                  .samples = samples,

@@ -35,8 +35,10 @@ vramp_status pass_run(fitter *self, const vramp_segment *segment, voxfit_pass pa
     }
     size_t steps = pass == VOXFIT_PASS_SUMMARIZE ? work->chain.kept : work->end - work->first;
     size_t grain = TASK_POINTS / (size_t)work->count / (steps ? steps : 1);
-    /* Threads that wrote to one cache line would hold each other up. */
-    host_pass p = {model, pass, work, grain > 16 ? grain : 16};
+    /* Threads that wrote to one cache line would hold each other up. A summary writes little, and
+     * cannot be cut into shorter passes. */
+    size_t least = pass == VOXFIT_PASS_SUMMARIZE ? 1 : 16;
+    host_pass p = {model, pass, work, grain > least ? grain : least};
     return team_run((work->items + p.grain - 1) / p.grain, do_task, &p);
 }
 

@@ -23,6 +23,11 @@ typedef struct smoother {
     voxfit_total total; /* of the segments so far */
 } smoother;
 
+static void begin(fitter *self)
+{
+    *(smoother *)self->solver = (smoother){.rate = self->schedule.rate, .checked = INFINITY};
+}
+
 static bool has_ended(const fitter *self)
 {
     const smoother *s = self->solver;
@@ -132,6 +137,7 @@ static vramp_status smooth_whole(fitter *self, const vramp_segment *segment, vox
                                  void *memory)
 {
     float *home = segment->arrays[COORDINATES];
+    begin(self); /* also if the job is trying again */
     prepare(self, segment, work, memory);
     work->smoothing.links = segment->arrays[LINKS];
     work->smoothing.link_groups = segment->arrays[LINK_GROUPS];
@@ -214,6 +220,7 @@ static vramp_status solve_in_rounds(fitter *self, uint32_t *moments)
     options.array_count = COUNT_OF(arrays);
     options.rounds = self->settings->iterations + 2;
     options.after_round = after_round;
+    begin(self);
     self->solve = smooth_part;
     self->item_bytes = spare_rows(self) * sizeof(float);
     vramp_job *job;
@@ -224,7 +231,7 @@ static vramp_status solve_in_rounds(fitter *self, uint32_t *moments)
 vramp_status solve_smooth(fitter *self)
 {
     size_t voxels = self->input->voxels, cap = self->settings->max_voxels;
-    smoother state = {.rate = self->schedule.rate, .checked = INFINITY};
+    smoother state;
     self->solver = &state;
     if ((!cap || cap >= voxels) && links_suffice(&self->input->grid)) {
         links all;
@@ -232,7 +239,7 @@ vramp_status solve_smooth(fitter *self)
         if (status == VRAMP_OK)
             status = solve_whole(self, &all);
         links_free(&all);
-        if (!vramp_status_is_out_of_memory(status) || state.done)
+        if (!vramp_status_is_out_of_memory(status))
             return status;
     }
     uint32_t *moments = calloc(voxels, self->parameters * sizeof *moments);

@@ -13,4 +13,8 @@ vramp_job_options split_domain(const geometry *grid, const uint8_t *mask);
 /* A vramp_segment_visit_fn: appends {"items", "halo_items"} to the json_t array at `list`. */
 int split_list_segment(void *list, const vramp_segment *segment);
 
+/* Says why vramp refused the max_items of a split_domain. Its own message names only the first
+ * misfit that it meets, and a user who took that number would be refused again. */
+vramp_status split_refuse_cap(const vramp_job_options *options);
+
 #endif
