@@ -58,7 +58,7 @@ def scipy_r2star(te: Values, signal: Values) -> Values:
     scaled = signal / signal.max(axis=1, keepdims=True)
     fits = (
         least_squares(residual, start, args=(y,), method="lm", xtol=1e-12, ftol=1e-12)
-        for start, y in zip(log_linear(te, scaled), scaled, strict=True)
+        for start, y in zip(log_linear(te, scaled.clip(min=1e-3)), scaled, strict=True)
     )
     return np.array([fit.x[1] for fit in fits])
 
@@ -99,23 +99,24 @@ def case_truth(voxfit: Voxfit, data: Path) -> None:
 
 
 def case_coverage(voxfit: Voxfit, resolution: str) -> None:
-    for model, names in [
-        ("r2star", ["R2starmap", "M0map"]),
-        ("r1r2star", ["R1map", "R2starmap"]),
-        ("mwi", ["MWFmap"]),
+    for scan, name in [
+        ("r2star", "R2starmap"),
+        ("r2star --te 4,8,12ms", "R2starmap"),
+        ("r1r2star", "R1map"),
+        ("mwi", "MWFmap"),
     ]:
+        model, *protocol = scan.split()
         for snr in (20, 50, 300):
-            phantom = voxfit.run("phantom", model, "--resolution", resolution, "--snr", snr)
+            phantom = voxfit.run(
+                "phantom", model, *protocol, "--resolution", resolution, "--snr", snr
+            )
             files = [*sorted(phantom.glob("signal*.nii.gz")), "--mask", phantom / "mask.nii.gz"]
             maps = voxfit.run(model, *files, "--solver", "mcmc")
             mask = load(phantom / "mask.nii.gz") > 0
-            for name in names:
-                truth = load(phantom / f"truth/{name}.nii.gz")[mask]
-                lower, upper = (
-                    load(maps / f"{name}_{end}.nii.gz")[mask] for end in ("lower", "upper")
-                )
-                share = np.mean((lower <= truth) & (truth <= upper))
-                print(f"{model} at SNR {snr}: {name} is covered in {share:.1%} of {len(truth)}")
+            truth = load(phantom / f"truth/{name}.nii.gz")[mask]
+            lower, upper = (load(maps / f"{name}_{end}.nii.gz")[mask] for end in ("lower", "upper"))
+            share = np.mean((lower <= truth) & (truth <= upper))
+            print(f"{scan} at SNR {snr}: {name} is covered in {share:.1%} of {len(truth)}")
 
 
 def main() -> None:

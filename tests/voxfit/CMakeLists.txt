@@ -23,12 +23,14 @@ add_library(voxfit_own_models OBJECT EXCLUDE_FROM_ALL
 target_include_directories(voxfit_own_models PRIVATE ${PROJECT_SOURCE_DIR}/apps/voxfit/include)
 
 if(VRAMP_CUDA)
-    add_test(NAME voxfit_solvers_cuda COMMAND test_voxfit_solvers)
-    add_test(NAME voxfit_split_cuda COMMAND test_voxfit_split)
+    foreach(name solvers split faults)
+        add_test(NAME voxfit_${name}_cuda COMMAND test_voxfit_${name})
+    endforeach()
     add_test(NAME voxfit_own_model_cuda COMMAND ${own_model} cuda ${CMAKE_CUDA_COMPILER})
     add_test(NAME voxfit_stop_cuda
         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_stop_cuda.sh $<TARGET_FILE:voxfit>)
-    set_tests_properties(voxfit_solvers_cuda voxfit_split_cuda voxfit_own_model_cuda voxfit_stop_cuda
-        PROPERTIES
-        TIMEOUT 300 LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON ENVIRONMENT VRAMP_TEST_DEVICE=cuda)
+    foreach(name solvers split faults own_model stop)
+        set_tests_properties(voxfit_${name}_cuda PROPERTIES
+            TIMEOUT 300 LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON ENVIRONMENT VRAMP_TEST_DEVICE=cuda)
+    endforeach()
 endif()

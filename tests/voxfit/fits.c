@@ -36,6 +36,11 @@ int fits_close(void **state)
     return status != VRAMP_OK;
 }
 
+bool fits_on_gpu(void)
+{
+    return info.backend == VRAMP_BACKEND_CUDA;
+}
+
 const voxfit_model *model_named(const char *name)
 {
     const voxfit_model *model = NULL;

@@ -13,6 +13,8 @@
 void fits_open(void);
 int fits_close(void **state);
 
+bool fits_on_gpu(void);
+
 const voxfit_model *model_named(const char *name);
 
 /* Makes `got` a phantom, with the model's own protocol but for `te`, and returns its true maps.

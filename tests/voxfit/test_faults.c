@@ -62,7 +62,8 @@ static void a_redone_segment_gives_the_same_bits(void **state)
         size_t retries = 0;
         for (long nth = 1; fail_call(&settings, nth, &retries);)
             nth++;
-        assert_true(retries > 0);
+        /* Without total variation, so small a fit on a GPU waits for nothing. */
+        assert_true(retries > 0 || (settings.tv == 0 && fits_on_gpu()));
     }
 }
 

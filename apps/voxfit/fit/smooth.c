@@ -154,6 +154,10 @@ static vramp_status smooth_part(fitter *self, const vramp_segment *segment, voxf
                                 void *memory)
 {
     float *home = segment->next[COORDINATES];
+    /* These rounds have no use for the moments, but the job expects all state to be written. */
+    if (segment->round == 0 || has_ended(self))
+        TRY(vramp_stream_fill(segment->stream, segment->next[MOMENTS], 0,
+                              self->parameters * work->items * sizeof(uint32_t)));
     if (segment->round == 0) {
         fitter_aim(self, work, home);
         return pass_run(self, segment, VOXFIT_PASS_START, work);
