@@ -204,7 +204,7 @@ static int parse_words(const voxfit_model *model, const choice *choices, size_t 
 static bool is_stray_number(const char *word)
 {
     char *unit;
-    strtod(word, &unit);
+    (void)strtod(word, &unit);
     return unit != word && strlen(unit) <= 2 && access(word, F_OK) != 0;
 }
 

@@ -47,9 +47,10 @@ static size_t find_lines(const linker *self, size_t y, size_t z, cursor *cursors
 {
     const size_t *shape = self->input->grid.shape, own = z * shape[1] + y;
     const size_t at[] = {0, y, z}, apart[] = {0, 1, shape[1]};
-    size_t count = 0;
-    for (int n = 1, shift = 1; n < 2 * self->axes; shift += VOXFIT_LINK_BITS(n / 2), n++) {
-        if (n > 1 && at[n / 2] == (n % 2 ? shape[n / 2] - 1 : 0))
+    size_t count = 1;
+    cursors[0] = (cursor){self->input->mask + own * shape[0], self->starts[own], 0, 1};
+    for (int n = 2, shift = 2; n < 2 * self->axes; shift += VOXFIT_LINK_BITS(n / 2), n++) {
+        if (at[n / 2] == (n % 2 ? shape[n / 2] - 1 : 0))
             continue;
         size_t line = n % 2 ? own + apart[n / 2] : own - apart[n / 2];
         cursors[count++] =
@@ -84,7 +85,7 @@ static vramp_status link_slice(void *context, size_t z)
     uint64_t link, *table = self->out->table;
     size_t changes = 0;
     for (size_t y = 0; y < shape[1]; y++) {
-        cursor lines[5] = {0};
+        cursor lines[5];
         size_t count = find_lines(self, y, z, lines), last = self->starts[z * shape[1] + y + 1];
         for (size_t x = 0, end; lines->voxel < last; x = end) {
             end = link_at(lines, count, x, shape[0], &link);

@@ -51,7 +51,7 @@ float survey_peak(const scan *input)
 /* The sample's bright voxels, as a scan of one line that borrows the input's points. */
 static vramp_status take_sample(const scan *input, float typical, scan *out)
 {
-    size_t voxels[NOISE_SAMPLES], count = 0, size = sample_size(input, NOISE_SAMPLES);
+    size_t voxels[NOISE_SAMPLES] = {0}, count = 0, size = sample_size(input, NOISE_SAMPLES);
     for (size_t i = 0; i < size; i++) {
         voxels[count] = sampled_voxel(input, i, size);
         count += peak_of(input, voxels[count]) >= LEAST_BRIGHT * typical;
@@ -61,7 +61,7 @@ static vramp_status take_sample(const scan *input, float typical, scan *out)
                   .count = input->count,
                   .points = input->points,
                   .voxels = count,
-                  .signal = calloc(size, (input->count + 1) * sizeof(float))};
+                  .signal = calloc(NOISE_SAMPLES, (input->count + 1) * sizeof(float))};
     if (!out->signal)
         return NO_MEMORY("the estimate of the noise");
     out->b1 = input->b1 ? out->signal + count * input->count : NULL;
@@ -119,6 +119,6 @@ vramp_status survey_noise(vramp_pool *pool, const vramp_device_info *device, con
         status = median_residual(&sample, settings->model, &fitted, &median);
     fit_result_free(&fitted);
     free(sample.signal);
-    *out = fmax(median / medians[spare - 1], fmax(FLT_EPSILON * typical, FLT_MIN));
+    *out = fmax(median / medians[spare - 1], fmaxf(FLT_EPSILON * typical, FLT_MIN));
     return status;
 }
