@@ -6,8 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Seconds on the monotonic clock. */
-double measure_now(void);
+#include "clock.h"
 
 void measure_sleep(double seconds);
 

@@ -66,6 +66,15 @@ bool smoke_has_row(const json_t *report, const char *case_name, const char *subj
     return false;
 }
 
+bool smoke_has_rows(const json_t *report, const smoke_rows *table, size_t *count)
+{
+    bool right = true;
+    for (*count = 0; table->case_name; table++)
+        for (const char *const *subject = table->subjects; *subject; subject++, ++*count)
+            right &= smoke_has_row(report, table->case_name, *subject, table->unit, table->least);
+    return right;
+}
+
 bool smoke_has_row_count(const json_t *report, size_t count)
 {
     const size_t found = json_array_size(json_object_get(report, "rows"));

@@ -20,6 +20,18 @@ json_t *smoke_run(char *const *argv, int exit_status);
 
 bool smoke_has_row(const json_t *report, const char *case_name, const char *subject,
                    const char *unit, double least);
+
+/* A row for each subject. A NULL ends them, and a NULL `case_name` ends a table of these. */
+typedef struct smoke_rows {
+    const char *case_name;
+    const char *unit;
+    double least;
+    const char *subjects[4];
+} smoke_rows;
+
+/* *count gets the number of rows that the table asks for. */
+bool smoke_has_rows(const json_t *report, const smoke_rows *table, size_t *count);
+
 bool smoke_has_row_count(const json_t *report, size_t count);
 bool smoke_names_device(const json_t *report, const char *device);
 

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "measure.h"
@@ -74,6 +75,10 @@ int bench_parse(bench *run, const bench_suite *suite, const cli_option *own, int
     if (status != CLI_PROCEED)
         return status;
 
+#ifndef BENCH_CUDA_PEERS
+    if (suite->has_kernels && !run->device_name && !getenv("VRAMP_DEVICE"))
+        run->device_name = "host";
+#endif
     run->quick = quick != NULL;
     if (last_case && !(choose_case(run, last_case) && choose_repeated_cases(run, argc, argv)))
         return CLI_EXIT_USAGE;
@@ -94,9 +99,9 @@ static int run_cases(bench *run)
     for (const bench_case *next = run->suite->cases; next->name; next++) {
         if (!bench_wants(run, next->name))
             continue;
-        double start = measure_now();
+        double start = clock_seconds();
         next->run(run);
-        cli_note("%s took %.1f s", next->name, measure_now() - start);
+        cli_note("%s took %.1f s", next->name, clock_seconds() - start);
     }
     return report_finish(run->report);
 }

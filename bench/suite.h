@@ -21,6 +21,7 @@ typedef struct bench_suite {
     const bench_case *cases;   /* at most 32 */
     void (*begin)(bench *run); /* optional: called before the first case */
     size_t host_bytes;         /* the size of a `host` device; 0 for the default */
+    bool has_kernels;          /* so a build without CUDA runs it on `host` by default */
 } bench_suite;
 
 struct bench {

@@ -6,11 +6,14 @@ find_library(NIFTI_LIBRARY nifti2 REQUIRED)
 
 # All but the command line, for the benchmark and the tests too.
 add_library(voxfit_core STATIC
-    base/interrupt.c base/status.c base/team.c
+    base/interrupt.c base/sort.c base/status.c base/team.c
+    files/assign.c files/canvas.c files/file_order.c files/folder.c files/geometry.c
+    files/grid_match.c files/nifti_header.c files/nifti_read.c files/nifti_write.c files/numbers.c
+    files/preview.c files/protocol.c files/results.c files/scan.c files/scan_pack.c
+    files/settings.c files/sidecar.c files/voxel_types.c
     fit/adam.c fit/fit.c fit/fitter.c fit/halo.c fit/links.c fit/mcmc.c fit/models.c fit/pass.c
-    fit/smooth.c fit/split.c fit/survey.c)
-include(files/input.cmake)
-include(files/output.cmake)
+    fit/smooth.c fit/split.c fit/survey.c
+    phantom/anatomy.c phantom/phantom.c phantom/phantom_write.c)
 target_include_directories(voxfit_core PUBLIC . include)
 target_include_directories(voxfit_core SYSTEM PUBLIC ${NIFTI_INCLUDE_DIR})
 target_link_libraries(voxfit_core PUBLIC

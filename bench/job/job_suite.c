@@ -35,6 +35,7 @@ static const bench_suite suite = {
     .example = "vramp-bench job --case copy --threads 8 --staging 64MiB",
     .cases = cases,
     .host_bytes = GIB,
+    .has_kernels = true,
 };
 
 int job_suite_main(bench *run, int argc, char **argv)
@@ -53,11 +54,6 @@ int job_suite_main(bench *run, int argc, char **argv)
     int status = bench_parse(run, &suite, options, argc, argv);
     if (status != CLI_PROCEED)
         return status;
-#ifndef BENCH_CUDA_PEERS
-    /* This build has no kernels for a GPU. */
-    if (!run->device_name && !getenv("VRAMP_DEVICE"))
-        run->device_name = "host";
-#endif
 
     job_input input = {0};
     uint64_t thread_count = 0;

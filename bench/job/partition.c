@@ -49,9 +49,9 @@ static bool split(bench *run, const char *name, size_t cap, size_t halo, tally *
                                        .flags = VRAMP_JOB_PACKED,
                                        .max_items = cap};
     *out = (tally){.least_core = SIZE_MAX};
-    const double start = measure_now();
+    const double start = clock_seconds();
     const vramp_status status = vramp_partition_walk(&options, count_segment, out);
-    out->seconds = measure_now() - start;
+    out->seconds = clock_seconds() - start;
 
     const char *fault;
     if (status != VRAMP_OK)

@@ -114,7 +114,7 @@ void *rig_pinned_memory(rig *self, size_t bytes)
 double rig_idle_time(rig *self)
 {
     rig_check(self, vramp_device_synchronize(self->run->device), "vramp_device_synchronize");
-    return measure_now();
+    return clock_seconds();
 }
 
 double rig_create_job(rig *self, const vramp_job_options *options)
@@ -126,17 +126,17 @@ double rig_create_job(rig *self, const vramp_job_options *options)
     tuned.staging_bytes = input->staging_bytes;
     if (!have_pool(self, &self->job_pool, 0))
         return 0;
-    const double start = measure_now();
+    const double start = clock_seconds();
     rig_check(self, vramp_job_create(self->job_pool, &tuned, &self->job), "vramp_job_create");
-    return measure_now() - start;
+    return clock_seconds() - start;
 }
 
 static double time_step(rig *self, vramp_status (*step)(vramp_job *), const char *name)
 {
-    const double start = measure_now();
+    const double start = clock_seconds();
     if (!self->failed)
         rig_check(self, step(self->job), name);
-    return measure_now() - start;
+    return clock_seconds() - start;
 }
 
 double rig_plan_job(rig *self)
@@ -151,9 +151,9 @@ double rig_run_job(rig *self)
 
 double rig_destroy_job(rig *self)
 {
-    const double start = measure_now();
+    const double start = clock_seconds();
     rig_check(self, vramp_job_destroy(self->job), "vramp_job_destroy");
-    const double seconds = measure_now() - start;
+    const double seconds = clock_seconds() - start;
     rig_check(self, vramp_pool_destroy(self->job_pool), "vramp_pool_destroy");
     self->job = NULL;
     self->job_pool = NULL;

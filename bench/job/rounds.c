@@ -127,7 +127,7 @@ static vramp_status solve_segment(void *context, const vramp_segment *segment)
     const size_t steps = (segment->round + 1) * self->halo;
     if (!segment->probe && steps == (self->windows + 1) * self->window_steps) {
         status = vramp_stream_synchronize(segment->stream);
-        self->window_ends[self->windows++] = measure_now();
+        self->window_ends[self->windows++] = clock_seconds();
     }
     return status;
 }

@@ -14,12 +14,7 @@ enum {
     EXIT_USAGE = 2
 };
 
-static const struct {
-    const char *case_name;
-    const char *unit;
-    double least;
-    const char *subjects[4];
-} expected_rows[] = {
+static const smoke_rows expected_rows[] = {
     {"peak_4MiB_halo0", "MiB", POSITIVE, {"predicted", "true"}},
     {"peak_4MiB_halo0/error", "%", 0, {"vramp", "target"}},
     {"peak_4MiB_halo1", "MiB", POSITIVE, {"predicted", "true"}},
@@ -51,16 +46,13 @@ static const struct {
     {"rounds_8_packed", "ms/step", POSITIVE, {"vramp", "bare kernel"}},
     {"rounds_4x_halo1", "ms/step", POSITIVE, {"vramp", "bare kernel"}},
     {"rounds_4x_halo4", "ms/step", POSITIVE, {"vramp", "bare kernel"}},
+    {0},
 };
 
 static bool has_exactly_the_rows(const json_t *report)
 {
-    bool right = true;
-    size_t count = 0;
-    for (size_t i = 0; i < sizeof expected_rows / sizeof *expected_rows; i++)
-        for (const char *const *subject = expected_rows[i].subjects; *subject; subject++, count++)
-            right &= smoke_has_row(report, expected_rows[i].case_name, *subject,
-                                   expected_rows[i].unit, expected_rows[i].least);
+    size_t count;
+    const bool right = smoke_has_rows(report, expected_rows, &count);
     return smoke_has_row_count(report, count) && right;
 }
 

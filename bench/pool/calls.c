@@ -45,7 +45,7 @@ static bool goes_on(const bench *run, const budget *limit, size_t done, double s
 {
     if (run->quick)
         limit = &quick_budget;
-    return done < limit->least || (done < limit->most && measure_now() - start < limit->seconds);
+    return done < limit->least || (done < limit->most && clock_seconds() - start < limit->seconds);
 }
 
 typedef struct workload {
@@ -75,7 +75,7 @@ static double time_batch(const allocator *under_test, workload *work)
     }
 
     const lane *on = under_test->lanes;
-    double start = measure_now();
+    double start = clock_seconds();
     if (replaces) {
         for (size_t i = 0; i < BATCH; i++) {
             allocator_free(under_test, *victims[i], on);
@@ -85,7 +85,7 @@ static double time_batch(const allocator *under_test, workload *work)
         for (size_t i = 0; i < BATCH; i++)
             allocator_free(under_test, allocator_alloc(under_test, sizes[i], on), on);
     }
-    return (measure_now() - start) * 1e9 / BATCH;
+    return (clock_seconds() - start) * 1e9 / BATCH;
 }
 
 typedef struct step_cost {
@@ -97,13 +97,13 @@ static step_cost time_steps(const allocator *under_test, workload *work)
 {
     const bench *run = under_test->run;
     double *batches = measure_calloc(timing.most, sizeof *batches);
-    double start = measure_now();
+    double start = clock_seconds();
     for (size_t i = 0; goes_on(run, work->warming, i, start) && !allocator_failed(under_test); i++)
         time_batch(under_test, work);
 
     size_t count = 0;
     double sum = 0;
-    start = measure_now();
+    start = clock_seconds();
     do {
         batches[count] = time_batch(under_test, work);
         sum += batches[count++];
@@ -117,10 +117,10 @@ static step_cost time_steps(const allocator *under_test, workload *work)
 /* Allocates a block for each place in the table. Returns false if a peer ran out of time. */
 static bool fill(const allocator *under_test, workload *work)
 {
-    const double start = measure_now();
+    const double start = clock_seconds();
     for (size_t i = 0; i < under_test->block_count && !allocator_failed(under_test); i++) {
         under_test->blocks[i] = allocator_alloc(under_test, next_size(work), under_test->lanes);
-        if (under_test->kind != &subject_vramp && measure_now() - start > peer_fill_seconds) {
+        if (under_test->kind != &subject_vramp && clock_seconds() - start > peer_fill_seconds) {
             char reason[128];
             snprintf(reason, sizeof reason, "too slow: it allocated %zu of %zu blocks in %.0f s",
                      i + 1, under_test->block_count, peer_fill_seconds);
@@ -150,10 +150,10 @@ static double time_live_round(allocator *under_test)
 {
     const size_t count = under_test->block_count;
     void **blocks = under_test->blocks;
-    double start = measure_now();
+    double start = clock_seconds();
     for (size_t i = 0; i < count; i++)
         blocks[i] = allocator_alloc(under_test, SMALLEST_BYTES, under_test->lanes);
-    double seconds = measure_now() - start;
+    double seconds = clock_seconds() - start;
     allocator_free_all(under_test);
     return seconds * 1e9 / (double)count;
 }
@@ -165,7 +165,7 @@ static void measure_live(bench *run, const subject *kind, size_t count)
     snprintf(name, sizeof name, "live_%zu", count);
     double rounds[LIVE_ROUNDS];
     size_t done = 0;
-    for (double start = measure_now(); goes_on(run, &live_rounds, done, start); done++) {
+    for (double start = clock_seconds(); goes_on(run, &live_rounds, done, start); done++) {
         allocator under_test;
         if (!allocator_open(&under_test, run, name, kind, 1, count))
             return;

@@ -64,14 +64,14 @@ static size_t count_pairs(const worker *workers)
 /* Returns million pairs a second, over a window that lasts until there is some progress. */
 static double sample(const worker *workers, double seconds)
 {
-    const double start = measure_now();
+    const double start = clock_seconds();
     const size_t before = count_pairs(workers);
     size_t after;
     do {
         measure_sleep(seconds);
         after = count_pairs(workers);
     } while (after == before);
-    return (double)(after - before) / (measure_now() - start) / 1e6;
+    return (double)(after - before) / (clock_seconds() - start) / 1e6;
 }
 
 static double median_rate(const worker *workers, double window_seconds)

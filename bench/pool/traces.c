@@ -38,7 +38,7 @@ static const lane *lane_of(const allocator *under_test, uint16_t stream)
 /* Returns the nanoseconds for a call. The wait for the device at the end is not timed. */
 static double time_pass(allocator *under_test, const trace_log *log)
 {
-    const double start = measure_now();
+    const double start = clock_seconds();
     for (size_t i = 0; i < log->event_count && !allocator_failed(under_test); i++) {
         const trace_event *event = &log->events[i];
         const lane *on = lane_of(under_test, event->stream);
@@ -53,7 +53,7 @@ static double time_pass(allocator *under_test, const trace_log *log)
         allocator_free(under_test, *block, on);
         *block = NULL;
     }
-    const double seconds = measure_now() - start;
+    const double seconds = clock_seconds() - start;
     if (vramp_device_synchronize(under_test->run->device) != VRAMP_OK)
         allocator_fail(under_test, "vramp_device_synchronize", vramp_error_message());
     return seconds * 1e9 / (double)log->event_count;

@@ -8,12 +8,7 @@
 
 #include "../smoke.h"
 
-static const struct {
-    const char *case_name;
-    const char *unit;
-    double least;
-    const char *subjects[4];
-} expected_rows[] = {
+static const smoke_rows expected_rows[] = {
     {"tv", "s", POSITIVE, {"vramp"}},
     {"tv/first", "s", POSITIVE, {"vramp"}},
     {"tv/held", "MiB", POSITIVE, {"vramp"}},
@@ -35,17 +30,14 @@ static const struct {
     {"large/segments", "count", 2, {"vramp"}},
     {"large/resident", "MiB", POSITIVE, {"vramp", "packed input", "target"}},
     {"large/rms_error", "map units", POSITIVE, {"vramp"}},
+    {0},
 };
 
 /* There are others, since which rounds fit in the limit is up to the solver. */
 static bool has_the_rows(const json_t *report)
 {
-    bool right = true;
-    for (size_t i = 0; i < sizeof expected_rows / sizeof *expected_rows; i++)
-        for (const char *const *subject = expected_rows[i].subjects; *subject; subject++)
-            right &= smoke_has_row(report, expected_rows[i].case_name, *subject,
-                                   expected_rows[i].unit, expected_rows[i].least);
-    return right;
+    size_t count;
+    return smoke_has_rows(report, expected_rows, &count);
 }
 
 static bool skips_the_peer(const json_t *report)

@@ -82,9 +82,9 @@ static vramp_status time_fits(const trial *self, vramp_pool *pool, const fit_set
     for (size_t i = 0; i <= repeats; i++) {
         if (i > 0)
             fit_result_free(&out->result);
-        const double start = measure_now();
+        const double start = clock_seconds();
         TRY(fit_run(pool, &run->info, &self->input, settings, NULL, &out->result));
-        seconds[i] = measure_now() - start;
+        seconds[i] = clock_seconds() - start;
     }
     out->first_seconds = seconds[0];
     out->seconds = repeats ? measure_median(seconds + 1, repeats) : seconds[0];

@@ -1,6 +1,4 @@
 /* vramp-bench voxfit: its command line and cases. */
-#include <stdlib.h>
-
 #include "cases.h"
 #include "trial.h"
 
@@ -24,6 +22,7 @@ static const bench_suite suite = {
     .example = "vramp-bench voxfit --case tv --python venv/bin/python",
     .cases = cases,
     .host_bytes = GIB,
+    .has_kernels = true,
 };
 
 int voxfit_suite_main(bench *run, int argc, char **argv)
@@ -35,12 +34,5 @@ int voxfit_suite_main(bench *run, int argc, char **argv)
         {0},
     };
     const int status = bench_parse(run, &suite, options, argc, argv);
-    if (status != CLI_PROCEED)
-        return status;
-#ifndef BENCH_CUDA_PEERS
-    /* This build has no kernels for a GPU. */
-    if (!run->device_name && !getenv("VRAMP_DEVICE"))
-        run->device_name = "host";
-#endif
-    return bench_run(run, python);
+    return status == CLI_PROCEED ? bench_run(run, python) : status;
 }

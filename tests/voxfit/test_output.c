@@ -33,10 +33,17 @@ static void decay(const float *p, const voxfit_point *points, int count, float b
         signal[i] = b1 * p[1] * expf(-points[i].te * p[0]);
 }
 
+static size_t no_scratch(int count)
+{
+    (void)count;
+    return 0;
+}
+
 static const voxfit_model model = {.name = "decay",
                                    .needs = VOXFIT_TE,
                                    .parameters = parameters,
                                    .parameter_count = 2,
+                                   .scratch_floats = no_scratch,
                                    .simulate = decay};
 static const voxfit_point echoes[] = {{.te = 0.004F}, {.te = 0.012F}, {.te = 1}};
 

@@ -1,26 +1,23 @@
 /* The same bits however a fit is split. */
 #include "fits.h"
 
+#include "mix.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 static uint64_t seed, holes;
 
-static uint64_t mix(uint64_t x)
-{
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9U;
-    x = (x ^ x >> 27) * 0x94D049BB133111EBU;
-    return x ^ x >> 31;
-}
-
 static size_t below(size_t bound)
 {
-    return mix(seed += 0x9E3779B97F4A7C15U) % bound;
+    size_t drawn = mix_bits(seed) % bound;
+    seed += MIX_STEP;
+    return drawn;
 }
 
 static bool is_no_hole(size_t position)
 {
-    return mix(seed + position) % 8 >= holes;
+    return mix_bits(seed + position) % 8 >= holes;
 }
 
 /* Returns the split fit. */

@@ -17,6 +17,11 @@
 
 void explain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+static inline const char *plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 /* Macros, so that static analysis sees that they are failures. */
 #define BAD_INPUT(...) (explain(__VA_ARGS__), VRAMP_ERROR_ARGUMENT) /* exit status 2 */
 #define FAILED(...) (explain(__VA_ARGS__), VRAMP_ERROR_CALLBACK)    /* exit status 1 */

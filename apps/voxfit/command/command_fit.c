@@ -1,5 +1,5 @@
 /* voxfit MODEL: reads a scan, fits it and writes the maps. */
-#include "base/clock.h"
+#include "clock.h"
 #include "command/commands.h"
 #include "command/progress.h"
 #include "command/record.h"
@@ -72,11 +72,6 @@ static vramp_status spare_inputs(const fitting *s)
             TRY(results_spare(s->out, maps, count, path));
     }
     return VRAMP_OK;
-}
-
-static const char *plural(size_t count)
-{
-    return count == 1 ? "" : "s";
 }
 
 static void tell_plan(vramp_job *job, const fit_settings *settings, uint32_t per_round)

@@ -1,6 +1,6 @@
 #include "command/progress.h"
 
-#include "base/clock.h"
+#include "clock.h"
 #include "output.h"
 
 #include <math.h>

@@ -53,7 +53,7 @@ static vramp_status refuse_count(const table *t, setting which, const char *rule
                  first->path, t->files[t->file_count - 1]->image.path);
     return BAD_INPUT("%s gives %zu %s, but %s %zu volume%s%s", setting_kinds[which].option, length,
                      length == 1 ? "value" : setting_kinds[which].plural, holder, t->volumes,
-                     t->volumes == 1 ? "" : "s", *hint ? hint : rule);
+                     plural(t->volumes), *hint ? hint : rule);
 }
 
 /* For TR and flip angle. */
@@ -84,7 +84,7 @@ static vramp_status refuse_series(const table *t, setting which, size_t volume, 
     return BAD_INPUT("%s gives %zu %s, but the series that starts in %s has %zu volume%s%s",
                      setting_kinds[which].option, length,
                      length == 1 ? "value" : setting_kinds[which].plural, (*file)->image.path, size,
-                     size == 1 ? "" : "s",
+                     plural(size),
                      *hint ? hint : "; give one for each volume of the scan, or of every series");
 }
 
@@ -224,7 +224,7 @@ static vramp_status settle(table *t, setting which)
         if (length > 1 && length != file->image.volumes)
             return BAD_INPUT("%s lists %zu %s, but %s has %zu volume%s%s", file->sidecar, length,
                              setting_kinds[which].plural, file->image.path, file->image.volumes,
-                             file->image.volumes == 1 ? "" : "s",
+                             plural(file->image.volumes),
                              *hint ? hint : "; mend it, or give --no-sidecars");
     }
     t->settled[which] = (numbers){.at = calloc(t->volumes, sizeof(double)), .count = t->volumes};

@@ -2,6 +2,7 @@
 #ifndef VOXFIT_FILES_GEOMETRY_H
 #define VOXFIT_FILES_GEOMETRY_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct geometry {
@@ -16,6 +17,11 @@ typedef struct geometry {
 static inline size_t geometry_positions(const geometry *grid)
 {
     return grid->shape[0] * grid->shape[1] * grid->shape[2];
+}
+
+static inline bool geometry_is_oriented(const geometry *grid)
+{
+    return grid->sform_code > 0 || grid->qform_code > 0;
 }
 
 /* From indexes to millimetres: by the sform if there is one, else the qform, else the spacing. */

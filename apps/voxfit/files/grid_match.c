@@ -35,11 +35,6 @@ static frame frame_of(const geometry *grid)
     return f;
 }
 
-static bool is_oriented(const geometry *grid)
-{
-    return grid->sform_code > 0 || grid->qform_code > 0;
-}
-
 /* The failure's message is only the difference. */
 static vramp_status compare(const geometry *first, const geometry *other)
 {
@@ -52,7 +47,7 @@ static vramp_status compare(const geometry *first, const geometry *other)
         if (m[axis] > 1 && fabs(a.size[axis] - b.size[axis]) > MOST_STRETCH * a.size[axis])
             return BAD_INPUT("its voxels are %gx%gx%g mm, not %gx%gx%g mm", b.size[0], b.size[1],
                              b.size[2], a.size[0], a.size[1], a.size[2]);
-    if (!is_oriented(first) || !is_oriented(other))
+    if (!geometry_is_oriented(first) || !geometry_is_oriented(other))
         return VRAMP_OK;
     double most_turn = first->sform_code > 0 && other->sform_code > 0 ? MOST_TURN : MOST_QFORM_TURN;
     for (int axis = 0; axis < 3; axis++) {
@@ -84,9 +79,9 @@ vramp_status grid_match(const image *first, const image *other)
     if (status != VRAMP_OK)
         return BAD_INPUT("%s is not on the grid of %s: %s; resample it to that grid", other->path,
                          first->path, vramp_error_message());
-    if (is_oriented(&a) != is_oriented(&b))
+    if (geometry_is_oriented(&a) != geometry_is_oriented(&b))
         cli_note("%s states no orientation; taking it to be that of %s",
-                 is_oriented(&a) ? other->path : first->path,
-                 is_oriented(&a) ? first->path : other->path);
+                 geometry_is_oriented(&a) ? other->path : first->path,
+                 geometry_is_oriented(&a) ? first->path : other->path);
     return VRAMP_OK;
 }

@@ -2,6 +2,7 @@
  * subject's. They are cropped to the voxels that have data. */
 #include "files/preview.h"
 
+#include "base/sort.h"
 #include "files/canvas.h"
 #include "mix.h"
 
@@ -147,12 +148,6 @@ void preview_destroy(preview *self)
 
 /* ---- Colours ---- */
 
-static int compare_floats(const void *left, const void *right)
-{
-    float a = *(const float *)left, b = *(const float *)right;
-    return (a > b) - (a < b);
-}
-
 /* From the 1st to the 99th percentile; wider if that is next to nothing. */
 static range range_of(const float *values, size_t voxels)
 {
@@ -165,7 +160,7 @@ static range range_of(const float *values, size_t voxels)
     }
     if (count == 0)
         return (range){0, 1};
-    qsort(sample, count, sizeof *sample, compare_floats);
+    sort_floats(sample, count);
     const size_t tails[] = {count / 100, 0};
     for (size_t i = 0; i < COUNT_OF(tails); i++) {
         range r = {sample[tails[i]], sample[count - 1 - tails[i]]};
@@ -228,7 +223,7 @@ static void draw_panels(const preview *self, canvas *c, const float *values, ran
                 canvas_fill(c, left + column, bottom - row, 1, 1,
                             colour_of(self, values, r, start + offset_at(across, column)));
         }
-        if (self->input->grid.qform_code > 0 || self->input->grid.sform_code > 0) {
+        if (geometry_is_oriented(&self->input->grid)) {
             int top = y - CANVAS_LETTER_HEIGHT / 2;
             canvas_text(c, left - CANVAS_LETTER_WIDTH - 2, top, panels[i].left, faint_ink);
             canvas_text(c, left + across->pixels + 4, top, panels[i].right, faint_ink);

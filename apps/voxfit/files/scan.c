@@ -1,5 +1,6 @@
 #include "files/scan.h"
 
+#include "base/sort.h"
 #include "files/assign.h"
 #include "files/grid_match.h"
 #include "files/scan_pack.h"
@@ -61,19 +62,13 @@ static vramp_status inspect_map(const char *path, const char *role, const image 
     return first ? grid_match(first, out) : VRAMP_OK;
 }
 
-static int by_value(const void *a, const void *b)
-{
-    float x = *(const float *)a, y = *(const float *)b;
-    return (x > y) - (x < y);
-}
-
 static vramp_status make_b1_a_ratio(const char *path, scan *self)
 {
     float sample[SAMPLES];
     size_t count = self->voxels < SAMPLES ? self->voxels : SAMPLES;
     for (size_t i = 0; i < count; i++)
         sample[i] = self->b1[i * self->voxels / count];
-    qsort(sample, count, sizeof *sample, by_value);
+    sort_floats(sample, count);
     float median = sample[count / 2], nominal = median > MOST_B1 ? 100 : 1;
     if (median < LEAST_B1 * nominal || median > MOST_B1 * nominal)
         return BAD_INPUT("the B1 map %s has a median of %.3g; it must be the true flip angle over "

@@ -142,7 +142,7 @@ static vramp_status judge(const packer *p, bool *kept, size_t *kept_count)
     if (partial)
         cli_note("leaving out %zu voxel%s with signal in some volumes but zero or less in others; "
                  "inside a --mask, such voxels are fitted",
-                 partial, partial == 1 ? "" : "s");
+                 partial, plural(partial));
     return VRAMP_OK;
 }
 

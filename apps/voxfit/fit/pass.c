@@ -1,7 +1,7 @@
 /* Passes on the device, and their pace. */
-#include "base/clock.h"
 #include "base/interrupt.h"
 #include "base/team.h"
+#include "clock.h"
 #include "fit/fitter.h"
 
 /* Soon enough for Ctrl-C and for a display's watchdog, and a wait costs nothing beside it. */

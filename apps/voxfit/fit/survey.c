@@ -1,5 +1,7 @@
 #include "fit/survey.h"
 
+#include "base/sort.h"
+
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,19 +34,13 @@ static float peak_of(const scan *input, size_t voxel)
     return peak;
 }
 
-static int by_size(const void *a, const void *b)
-{
-    float x = *(const float *)a, y = *(const float *)b;
-    return (x > y) - (x < y);
-}
-
 float survey_peak(const scan *input)
 {
     float peaks[PEAK_SAMPLES];
     size_t size = sample_size(input, PEAK_SAMPLES);
     for (size_t i = 0; i < size; i++)
         peaks[i] = peak_of(input, sampled_voxel(input, i, size));
-    qsort(peaks, size, sizeof *peaks, by_size);
+    sort_floats(peaks, size);
     return peaks[size * 9 / 10];
 }
 
@@ -94,7 +90,7 @@ static vramp_status median_residual(const scan *sample, const voxfit_model *mode
                 hypotf(residuals[count], signal[i] - sample->signal[i * sample->voxels + v]);
         count += isfinite(residuals[count]) != 0;
     }
-    qsort(residuals, count, sizeof *residuals, by_size);
+    sort_floats(residuals, count);
     *out = count ? residuals[count / 2] : 0;
     free(residuals);
     return VRAMP_OK;

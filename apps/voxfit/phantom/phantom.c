@@ -53,9 +53,7 @@ static void locate(const phantom *self, size_t position, float place[3])
 /* Room for `simulate`: the signal, and then the model's scratch memory. */
 static float *new_workspace(const phantom *self)
 {
-    const voxfit_model *model = self->model;
-    size_t scratch = model->scratch_floats ? model->scratch_floats((int)self->count) : 0;
-    return calloc(self->count + scratch, sizeof(float));
+    return calloc(self->count + self->model->scratch_floats((int)self->count), sizeof(float));
 }
 
 static void simulate(const phantom *self, tissue kind, const float place[3], float *p, float *work)

@@ -1,6 +1,6 @@
 /* Seconds on the monotonic clock. */
-#ifndef VOXFIT_BASE_CLOCK_H
-#define VOXFIT_BASE_CLOCK_H
+#ifndef VRAMP_CLI_CLOCK_H
+#define VRAMP_CLI_CLOCK_H
 
 #include <time.h>
 
