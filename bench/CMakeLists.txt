@@ -25,10 +25,10 @@ endif()
 # Further arguments go to the test, after the program and the device.
 function(vramp_bench_smoke_test suite)
     set(test bench_${suite}_test)
-    add_executable(${test} smoke.c ${suite}/smoke_test.c)
+    add_executable(${test} ${suite}/smoke_test.c)
     set_target_properties(${test} PROPERTIES
         OUTPUT_NAME bench-${suite}-test RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-    target_link_libraries(${test} PRIVATE vramp PkgConfig::JANSSON)
+    target_link_libraries(${test} PRIVATE bench_smoke)
     add_dependencies(${test} vramp_bench)
 
     add_test(NAME bench_${suite} COMMAND ${test} $<TARGET_FILE:vramp_bench> host ${ARGN})
@@ -42,6 +42,8 @@ function(vramp_bench_smoke_test suite)
 endfunction()
 
 if(VRAMP_TESTS)
+    add_library(bench_smoke STATIC smoke.c)
+    target_link_libraries(bench_smoke PUBLIC vramp PkgConfig::JANSSON)
     vramp_bench_smoke_test(job)
     vramp_bench_smoke_test(pool ${PROJECT_SOURCE_DIR}/traces)
     vramp_bench_smoke_test(voxfit)

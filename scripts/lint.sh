@@ -7,6 +7,8 @@ set -euo pipefail
 build=$(realpath "$1")
 cd "$(dirname "$0")/.."
 failed=()
+# The analyzer's steps in one function. Its own default, 225000, takes three times as long.
+analyzer_steps=${ANALYZER_STEPS:-75000}
 
 # check NAME COMMAND...
 check() {
@@ -16,7 +18,8 @@ check() {
 
 # tidy_each ARGUMENT...: runs clang-tidy on each file named on standard input, which {} stands for.
 tidy_each() {
-    xargs -r -d '\n' -P "$(nproc)" -I '{}' clang-tidy --quiet "$@" 2>&1 |
+    xargs -r -d '\n' -P "$(nproc)" -I '{}' clang-tidy --quiet \
+        --extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes="$analyzer_steps"} "$@" 2>&1 |
         sed -E '/^[0-9]+ warnings? generated( when compiling for host)?\.$/d'
 }
 

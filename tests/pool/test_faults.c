@@ -193,8 +193,8 @@ static void sweep(bool (*run)(uint64_t, spy_fault), bool in_driver, vramp_status
     for (size_t i = 0; i < 2 * VR_COUNT(modes); i++) {
         spy_fault fault = {1, in_driver, i % 2, status};
         while (run(modes[i / 2], fault))
-            fault.nth++;
-        print_message("mode %u, %s: %ld steps\n", (unsigned)modes[i / 2],
+            fault.nth += THREAD_SANITIZED ? 7 : 1;
+        print_message("mode %u, %s: about %ld steps\n", (unsigned)modes[i / 2],
                       fault.for_good ? "for good" : "once", fault.nth - 1);
         REQUIRE(fault.nth > 10);
     }

@@ -420,7 +420,7 @@ static void another_pools_callback_can_make_room(void **state)
 static void p22_addresses_stay_bounded(void **state)
 {
     (void)state;
-    int rounds = fixture_on_gpu() ? 300 : 10000;
+    int rounds = fixture_on_gpu() || THREAD_SANITIZED ? 300 : 10000;
     uintptr_t own;
     OK(VR_DRIVER(&spy.inner, plain_alloc, MIB, &own));
     fill_on((void *)own, MIB, 42, f.a);
@@ -453,7 +453,7 @@ static void views_are_bounded(void **state)
         BLOCKS = 250
     };
     void *blocks[BLOCKS];
-    if (fixture_on_gpu())
+    if (fixture_on_gpu() || THREAD_SANITIZED)
         skip();
     open_pool(BLOCKS * 2 * MIB, 0);
     for (int i = 0; i < BLOCKS; i++)

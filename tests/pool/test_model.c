@@ -396,7 +396,7 @@ static void the_pool_agrees_with_the_model(void **state)
 {
     (void)state;
     const char *asked = getenv("VRAMP_TEST_SEEDS");
-    uint64_t seeds = asked ? strtoull(asked, NULL, 10) : 8;
+    uint64_t seeds = asked ? strtoull(asked, NULL, 10) : THREAD_SANITIZED ? 2 : 8;
     size_t refusals = 0, in_views = 0;
     for (uint64_t seed = 0; seed < seeds; seed++) {
         run(seed);
