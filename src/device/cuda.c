@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 typedef struct cuda {
-    int device;
+    int device, driver_version;
     void *context;
     vr_cu_chunk_properties chunk;
     int max_pitch;
@@ -142,6 +142,24 @@ static vramp_status plain_free(void *self, uintptr_t address)
 static vramp_status on_host(vramp_status status)
 {
     return status == VRAMP_ERROR_DEVICE_MEMORY ? VRAMP_ERROR_HOST_MEMORY : status;
+}
+
+static vramp_status host_chunk_create(void *context, size_t bytes, uint64_t *chunk)
+{
+    cuda *self = context;
+    int node = 0;
+    if (self->driver_version < VR_CUDA_HOST_CHUNKS_VERSION)
+        return vr_fail(VRAMP_ERROR_NO_DRIVER,
+                       "chunks of host memory need a driver for CUDA 12.2 or later, and this one "
+                       "is for %d.%d",
+                       self->driver_version / 1000, self->driver_version % 1000 / 10);
+    VR_TRY(CALL_WITHOUT_CONTEXT(cuDeviceGetAttribute, &node, VR_CU_ATTRIBUTE_HOST_NUMA_ID,
+                                self->device));
+    /* The node nearest the device, which is -1 on a machine without NUMA. */
+    vr_cu_chunk_properties properties = {
+        .type = VR_CU_ALLOCATION_PINNED,
+        .location = {VR_CU_LOCATION_HOST_NUMA, node < 0 ? 0 : node}};
+    return on_host(CALL(self, cuMemCreate, chunk, bytes, &properties, 0));
 }
 
 static vramp_status pinned_alloc(void *self, size_t bytes, uintptr_t *address)
@@ -366,6 +384,7 @@ static const vr_driver_ops ops = {
     .chunk_map = chunk_map,
     .chunk_unmap = chunk_unmap,
     .access_set = access_set,
+    .host_chunk_create = host_chunk_create,
     .plain_alloc = plain_alloc,
     .plain_free = plain_free,
     .pinned_alloc = pinned_alloc,
@@ -407,6 +426,7 @@ static vramp_status describe(cuda *self, vramp_device_info *info)
     int maps = 0, rdma = 0;
     size_t granularity = 0;
     VR_TRY(CALL_WITHOUT_CONTEXT(cuDriverGetVersion, &info->driver_version));
+    self->driver_version = info->driver_version;
     VR_TRY(CALL_WITHOUT_CONTEXT(cuDeviceGetName, info->model, sizeof info->model, self->device));
     VR_TRY(CALL_WITHOUT_CONTEXT(cuDeviceGetAttribute, &maps, VR_CU_ATTRIBUTE_VIRTUAL_MEMORY,
                                 self->device));

@@ -8,6 +8,8 @@
 /* Each function is asked for as of this version, which fixes its signature. It is the first with
  * cuStreamGetId. */
 #define VR_CUDA_VERSION 12000
+/* The first driver that makes chunks of host memory. */
+#define VR_CUDA_HOST_CHUNKS_VERSION 12020
 
 enum {
     VR_CU_OUT_OF_MEMORY = 2,
@@ -22,8 +24,10 @@ enum {
     VR_CU_ATTRIBUTE_MAX_PITCH = 11,
     VR_CU_ATTRIBUTE_VIRTUAL_MEMORY = 102,
     VR_CU_ATTRIBUTE_RDMA_WITH_VIRTUAL_MEMORY = 110,
+    VR_CU_ATTRIBUTE_HOST_NUMA_ID = 134,
     VR_CU_ALLOCATION_PINNED = 1,
     VR_CU_LOCATION_DEVICE = 1,
+    VR_CU_LOCATION_HOST_NUMA = 3,
     VR_CU_ACCESS_READ_WRITE = 3,
     VR_CU_HOST_PORTABLE_AND_MAPPED = 3,
     VR_CU_MEMORY_HOST = 1,

@@ -67,6 +67,10 @@ typedef struct vr_driver_ops {
     vramp_status (*chunk_map)(void *self, uintptr_t address, size_t bytes, uint64_t chunk);
     vramp_status (*chunk_unmap)(void *self, uintptr_t address, size_t bytes);
     vramp_status (*access_set)(void *self, uintptr_t address, size_t bytes);
+    /* A chunk of host memory, which the device reaches over the link. It is mapped and released as
+     * any other, beside either kind, and does not count against the device. A shortage is
+     * VRAMP_ERROR_HOST_MEMORY, but a cgroup's limit kills instead: ask vr_ram_available first. */
+    vramp_status (*host_chunk_create)(void *self, size_t bytes, uint64_t *chunk);
 
     /* Both frees wait for the whole device. */
     vramp_status (*plain_alloc)(void *self, size_t bytes, uintptr_t *address);

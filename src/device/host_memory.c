@@ -12,6 +12,7 @@
 struct vr_host_chunk {
     vr_host_chunk *previous, *next;
     size_t offset, bytes;
+    size_t device_bytes; /* 0 for a chunk of host memory */
     unsigned references; /* the handle, and each mapping */
 };
 
@@ -138,29 +139,35 @@ static vramp_status address_release(void *self, uintptr_t address, size_t bytes)
 }
 
 /* Offsets are never reused: the file is sparse, and 63 bits outlast any process. */
-static vramp_status add_chunk(vr_host *host, size_t bytes, uint64_t *handle)
+static vramp_status add_chunk(vr_host *host, size_t bytes, size_t device_bytes, uint64_t *handle)
 {
-    VR_TRY(check_room(host, bytes));
+    if (!whole_units(bytes))
+        return vr_host_refuse("a chunk of %zu bytes is not a multiple of 2 MiB", bytes);
+    VR_TRY(check_room(host, device_bytes));
     if (ftruncate(host->file, (off_t)(host->file_bytes + bytes)) != 0)
-        return system_error("ftruncate", VRAMP_ERROR_DEVICE_MEMORY);
+        return system_error("ftruncate",
+                            device_bytes ? VRAMP_ERROR_DEVICE_MEMORY : VRAMP_ERROR_HOST_MEMORY);
     vr_host_chunk *chunk = vr_alloc(sizeof *chunk);
     if (!chunk)
         return vr_fail_memory();
-    *chunk = (vr_host_chunk){NULL, host->chunks, host->file_bytes, bytes, 1};
+    *chunk = (vr_host_chunk){NULL, host->chunks, host->file_bytes, bytes, device_bytes, 1};
     if (host->chunks)
         host->chunks->previous = chunk;
     host->chunks = chunk;
     host->file_bytes += bytes;
-    host->used_bytes += bytes;
+    host->used_bytes += device_bytes;
     *handle = (uintptr_t)chunk;
     return VRAMP_OK;
 }
 
 static vramp_status chunk_create(void *self, size_t bytes, uint64_t *chunk)
 {
-    if (!whole_units(bytes))
-        return vr_host_refuse("a chunk of %zu bytes is not a multiple of 2 MiB", bytes);
-    return LOCKED(self, add_chunk(self, bytes, chunk));
+    return LOCKED(self, add_chunk(self, bytes, bytes, chunk));
+}
+
+static vramp_status host_chunk_create(void *self, size_t bytes, uint64_t *chunk)
+{
+    return LOCKED(self, add_chunk(self, bytes, 0, chunk));
 }
 
 static vramp_status drop_reference(vr_host *host, vr_host_chunk *chunk)
@@ -169,7 +176,7 @@ static vramp_status drop_reference(vr_host *host, vr_host_chunk *chunk)
         return VRAMP_OK;
     fallocate(host->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)chunk->offset,
               (off_t)chunk->bytes);
-    host->used_bytes -= chunk->bytes;
+    host->used_bytes -= chunk->device_bytes;
     *(chunk->previous ? &chunk->previous->next : &host->chunks) = chunk->next;
     if (chunk->next)
         chunk->next->previous = chunk->previous;
@@ -399,6 +406,7 @@ void vr_host_memory_ops(vr_driver_ops *ops)
     ops->chunk_map = chunk_map;
     ops->chunk_unmap = chunk_unmap;
     ops->access_set = access_set;
+    ops->host_chunk_create = host_chunk_create;
     ops->plain_alloc = plain_alloc;
     ops->plain_free = plain_free;
     ops->pinned_alloc = pinned_alloc;

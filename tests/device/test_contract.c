@@ -12,6 +12,7 @@
 
 /* Chunks at home in order, and in a view in reverse. */
 static struct {
+    bool mixed; /* every second chunk is of host memory */
     uint64_t chunks[CHUNKS];
     uintptr_t home, view;
 } m;
@@ -22,10 +23,12 @@ static void map_twice(void)
     OK(DO(address_reserve, CHUNKS * UNIT, &m.view));
     REQUIRE(m.home % UNIT == 0 && m.view % UNIT == 0);
     for (size_t i = 0; i < CHUNKS; i++) {
-        OK(DO(chunk_create, UNIT, &m.chunks[i]));
+        OK(m.mixed && i % 2 ? DO(host_chunk_create, UNIT, &m.chunks[i])
+                            : DO(chunk_create, UNIT, &m.chunks[i]));
         OK(DO(chunk_map, m.home + i * UNIT, UNIT, m.chunks[i]));
         OK(DO(chunk_map, m.view + (CHUNKS - 1 - i) * UNIT, UNIT, m.chunks[i]));
     }
+    m.mixed = false;
     OK(DO(access_set, m.home, CHUNKS * UNIT));
     OK(DO(access_set, m.view, CHUNKS * UNIT));
 }
@@ -119,6 +122,24 @@ static void fill_and_compare_are_exact_to_the_byte(void **state)
     unmap_both();
 }
 
+static void copies_span_chunks_of_both_kinds(void **state)
+{
+    m.mixed = true;
+    copies_span_chunks_at_home_and_in_a_view(state);
+}
+
+static void a_view_of_both_kinds_shows_the_same_bytes(void **state)
+{
+    m.mixed = true;
+    a_view_shows_the_same_bytes(state);
+}
+
+static void fill_and_compare_span_chunks_of_both_kinds(void **state)
+{
+    m.mixed = true;
+    fill_and_compare_are_exact_to_the_byte(state);
+}
+
 static void partial_mappings_are_refused(void **state)
 {
     (void)state;
@@ -167,6 +188,28 @@ static void a_released_chunk_counts_until_its_last_unmap(void **state)
     OK(DO(chunk_unmap, address, size));
     REQUIRE(free_bytes() > before - noise);
     OK(DO(address_release, address, size));
+}
+
+static void a_chunk_of_host_memory_does_not_count(void **state)
+{
+    (void)state;
+    const size_t size = 128 * MIB, noise = 32 * MIB;
+    uintptr_t address;
+    uint64_t chunk;
+    size_t before = free_bytes();
+    REFUSED(host_chunk_create, 0, &chunk);
+    OK(DO(address_reserve, size, &address));
+    OK(DO(host_chunk_create, size, &chunk));
+    OK(DO(chunk_map, address, size, chunk));
+    OK(DO(access_set, address, size));
+    fill_on((void *)address, 4096, 5, f.a);
+    compare_on((void *)address, 4096, 5, f.a);
+    require_patterns_held();
+    REQUIRE(free_bytes() > before - noise);
+    OK(DO(chunk_unmap, address, size));
+    OK(DO(chunk_release, chunk));
+    OK(DO(address_release, address, size));
+    REQUIRE(free_bytes() < before + noise);
 }
 
 static void more_than_the_device_has_is_its_own_status(void **state)
@@ -294,8 +337,12 @@ int main(void)
         TEST(copies_span_chunks_at_home_and_in_a_view),
         TEST(a_view_shows_the_same_bytes),
         TEST(fill_and_compare_are_exact_to_the_byte),
+        TEST(copies_span_chunks_of_both_kinds),
+        TEST(a_view_of_both_kinds_shows_the_same_bytes),
+        TEST(fill_and_compare_span_chunks_of_both_kinds),
         TEST(partial_mappings_are_refused),
         TEST(a_released_chunk_counts_until_its_last_unmap),
+        TEST(a_chunk_of_host_memory_does_not_count),
         TEST(more_than_the_device_has_is_its_own_status),
         TEST(one_copy_cannot_span_two_pinned_ranges),
         TEST(events_order_streams),

@@ -132,6 +132,15 @@ static vramp_status chunk_create(void *self, size_t bytes, uint64_t *chunk)
     return count(FORWARD(chunk_create, bytes, chunk), &spy.chunks, 1);
 }
 
+static vramp_status host_chunk_create(void *self, size_t bytes, uint64_t *chunk)
+{
+    if (spy.host_chunk_refusal != VRAMP_OK)
+        return vr_fail(spy.host_chunk_refusal, "no chunks of host memory");
+    VR_TRY(count(FORWARD(host_chunk_create, bytes, chunk), &spy.chunks, 1));
+    spy.host_chunk_bytes += (long)bytes;
+    return VRAMP_OK;
+}
+
 static vramp_status chunk_release(void *self, uint64_t chunk)
 {
     return count(FORWARD(chunk_release, chunk), &spy.chunks, -1);
@@ -339,6 +348,7 @@ void spy_attach(vramp_device *device)
     ops.address_reserve = address_reserve;
     ops.address_release = address_release;
     ops.chunk_create = chunk_create;
+    ops.host_chunk_create = host_chunk_create;
     ops.chunk_release = chunk_release;
     ops.chunk_map = chunk_map;
     ops.chunk_unmap = chunk_unmap;

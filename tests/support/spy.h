@@ -18,6 +18,8 @@ typedef struct spy_state {
     atomic_long reserved_bytes, chunks, mappings, allocations;
     atomic_long ruined_captures;                /* calls that CUDA would have answered so */
     size_t largest_reservation, largest_pinned; /* 0: any */
+    atomic_long host_chunk_bytes;               /* ever created; `chunks` counts them too */
+    vramp_status host_chunk_refusal;            /* what creating one returns, unless VRAMP_OK */
     void (*after_memory_call)(void);
 } spy_state;
 
