@@ -20,6 +20,7 @@ typedef struct request {
     const char *device;
     const char *limit; /* sizes stay text until the device's total is known */
     const char *slack;
+    const char *spill;
     bool find_limit;
     vramp_pool_options pool;
     replay_options replay;
@@ -54,10 +55,15 @@ static bool read_sizes(request *r, size_t total, size_t *limit)
 {
     *limit = 0;
     if (!cli_parse_size("--limit", r->limit, total, limit) ||
-        !cli_parse_size("--slack", r->slack, total, &r->pool.slack_bytes))
+        !cli_parse_size("--slack", r->slack, total, &r->pool.slack_bytes) ||
+        !cli_parse_size("--spill", r->spill, total, &r->pool.spill_bytes))
         return false;
     if (r->limit && *limit < REPLAY_LIMIT_STEP) {
         cli_fail(CLI_EXIT_USAGE, "--limit: '%s' is less than one chunk, 2 MiB", r->limit);
+        return false;
+    }
+    if (r->pool.spill_bytes && r->pool.spill_bytes < REPLAY_LIMIT_STEP) {
+        cli_fail(CLI_EXIT_USAGE, "--spill: '%s' is less than one chunk, 2 MiB", r->spill);
         return false;
     }
     return true;
@@ -72,6 +78,8 @@ static int read_request(int argc, char **argv, request *r)
          &r->device},
         {"limit", "SIZE", "the most to hold, such as 24GiB or 80% (default: $VRAMP_LIMIT)",
          &r->limit},
+        {"spill", "SIZE", "take this much host memory beyond the limit (default: $VRAMP_SPILL)",
+         &r->spill},
         {"passes", "N", "replay N times on the same pool (default: 1)", &passes},
         {"verify", NULL, "fill each block, and check it before its free", &verify},
         {"find-limit", NULL, "also find the least limit at which the trace completes", &find_limit},
@@ -108,9 +116,13 @@ static int read_request(int argc, char **argv, request *r)
         !cli_parse_percent("--jitter", jitter, &r->replay.jitter) ||
         !read_sizes(r, HOST_BYTES, &limit))
         return CLI_EXIT_USAGE;
+    if (plain && r->pool.spill_bytes)
+        return cli_fail(CLI_EXIT_USAGE, "a plain pool cannot spill: leave out --plain or --spill");
     r->path = argv[first_operand];
     r->find_limit = find_limit != NULL;
     r->pool.flags = plain ? VRAMP_POOL_PLAIN : 0;
+    if (r->spill && !r->pool.spill_bytes)
+        r->pool.flags |= VRAMP_POOL_NO_SPILL;
     r->replay.passes = (unsigned)pass_count;
     r->replay.verify = verify != NULL;
     return CLI_PROCEED;

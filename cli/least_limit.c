@@ -1,8 +1,9 @@
 /* The search for the least limit, in steps of REPLAY_LIMIT_STEP.
  *
- * No limit below peak live can complete, and the answer is usually just above it. So the search
- * strides upward from there until a try completes, and then bisects. It keeps one limit that failed
- * and one that completed, so it ends on such a pair even where success is not monotonic. */
+ * No limit below peak live, less any spill, can complete, and the answer is usually just above it.
+ * So the search strides upward from there until a try completes, and then bisects. It keeps one
+ * limit that failed and one that completed, so it ends on such a pair even where success is not
+ * monotonic. */
 #include "replay.h"
 
 #include <stdio.h>
@@ -70,6 +71,19 @@ static bool narrow(search *s, size_t failed, size_t ceiling, size_t *least_bytes
     return true;
 }
 
+/* Only a pool knows whether VRAMP_SPILL applies to it. */
+static vramp_status query_spill(const search *s, size_t *bytes)
+{
+    vramp_pool *pool = NULL;
+    vramp_pool_stats stats = {.struct_size = sizeof stats};
+    vramp_status status = vramp_pool_create(s->device, &s->pool_options, &pool);
+    if (status == VRAMP_OK)
+        status = vramp_pool_query(pool, &stats);
+    vramp_pool_destroy(pool);
+    *bytes = stats.spill_limit_bytes;
+    return status;
+}
+
 bool replay_find_limit(const trace_log *log, vramp_device *device,
                        const vramp_pool_options *pool_options, const replay_options *options,
                        size_t *least_bytes, replay_failure *failure)
@@ -92,9 +106,12 @@ bool replay_find_limit(const trace_log *log, vramp_device *device,
 
     vramp_device_info info = {.struct_size = sizeof info};
     vramp_status status = vramp_device_query(device, &info);
+    size_t spill = 0;
+    if (status == VRAMP_OK)
+        status = query_spill(&s, &spill);
     if (status != VRAMP_OK)
         return replay_fail(failure, status, 0);
-    size_t too_few = (peak_live - 1) / REPLAY_LIMIT_STEP;
+    size_t too_few = peak_live > spill ? (peak_live - spill - 1) / REPLAY_LIMIT_STEP : 0;
     size_t ceiling = info.limit_bytes / REPLAY_LIMIT_STEP;
     if (ceiling > too_few)
         return narrow(&s, too_few, ceiling, least_bytes);

@@ -205,6 +205,7 @@ static bool run_pass(replayer *r, replay_pass *figures)
     bool completed = run_events(r, &figures->ns);
     vramp_status status = vramp_pool_query(r->pool, &after);
     figures->peak_held_bytes = after.peak_held_bytes;
+    figures->peak_spilled_bytes = after.peak_spilled_bytes;
     if (!completed || !check(r, status))
         return false;
     figures->driver_calls = after.driver_calls - before.driver_calls;
@@ -258,7 +259,9 @@ bool replay_run(const trace_log *log, vramp_device *device, vramp_pool *pool,
     if (!result->passes)
         return fail_host_memory(&result->failure);
     replayer r = {.log = log, .options = options, .pool = pool, .failure = &result->failure};
-    bool ok = open_replayer(&r, device);
+    vramp_pool_stats stats = {.struct_size = sizeof stats};
+    bool ok = check(&r, vramp_pool_query(pool, &stats)) && open_replayer(&r, device);
+    result->spill_limit_bytes = stats.spill_limit_bytes;
     for (; ok && r.pass < passes; r.pass++) {
         replay_pass *figures = &result->passes[r.pass];
         ok = run_pass(&r, figures);
@@ -266,6 +269,8 @@ bool replay_run(const trace_log *log, vramp_device *device, vramp_pool *pool,
             result->peak_live_bytes = figures->peak_live_bytes;
         if (figures->peak_held_bytes > result->peak_held_bytes)
             result->peak_held_bytes = figures->peak_held_bytes;
+        if (figures->peak_spilled_bytes > result->peak_spilled_bytes)
+            result->peak_spilled_bytes = figures->peak_spilled_bytes;
         if (ok)
             result->pass_count++;
         if (ok && options->on_pass)

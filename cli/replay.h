@@ -23,6 +23,7 @@ typedef struct replay_pass {
     uint64_t host_waits;
     uint64_t peak_live_bytes; /* exact, from this pass's sizes */
     uint64_t peak_held_bytes;
+    uint64_t peak_spilled_bytes;
 } replay_pass;
 
 typedef struct replay_options {
@@ -46,8 +47,10 @@ typedef struct replay_failure {
 typedef struct replay_result {
     replay_pass *passes; /* those that completed */
     unsigned pass_count;
-    uint64_t peak_live_bytes; /* over all passes begun; for a failed one, what it would reach */
-    uint64_t peak_held_bytes; /* over all passes begun */
+    uint64_t peak_live_bytes;    /* over all passes begun; for a failed one, what it would reach */
+    uint64_t peak_held_bytes;    /* over all passes begun */
+    uint64_t peak_spilled_bytes; /* the same */
+    uint64_t spill_limit_bytes;  /* the pool's */
     replay_failure failure;
 } replay_result;
 
@@ -60,7 +63,8 @@ void replay_result_release(replay_result *result);
 
 /* Finds a limit, within the device's, at which all passes complete while one step less does not.
  * Each try makes a pool from `pool_options` (NULL: the defaults), and none verifies. Success is not
- * strictly monotonic in the limit, so a lucky lower one may exist. A trace of no bytes gives 0. */
+ * strictly monotonic in the limit, so a lucky lower one may exist. Tries may spill as the options
+ * allow. A trace of no bytes gives 0. */
 bool replay_find_limit(const trace_log *log, vramp_device *device,
                        const vramp_pool_options *pool_options, const replay_options *options,
                        size_t *least_bytes, replay_failure *failure);

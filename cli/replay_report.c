@@ -54,6 +54,7 @@ static json_t *passes_as_json(const replay_result *result)
         json_builder b = {json_object(), 0};
         put(&b, "peak_live_bytes", count_value(pass->peak_live_bytes));
         put(&b, "peak_held_bytes", count_value(pass->peak_held_bytes));
+        put(&b, "peak_spilled_bytes", count_value(pass->peak_spilled_bytes));
         put(&b, "driver_calls", count_value(pass->driver_calls));
         put(&b, "ns_per_call", json_real(ratio(pass->ns, pass->calls)));
         put(&b, "stream_waits", count_value(pass->stream_waits));
@@ -78,12 +79,14 @@ static json_t *report_as_json(const replay_report *report, const char *error)
     put(&b, "trace", cli_json_text(report->trace_name));
     put(&b, "device", cli_json_text(report->device.name));
     put(&b, "limit_bytes", count_value(report->device.limit_bytes));
+    put(&b, "spill_limit_bytes", count_value(result->spill_limit_bytes));
     put(&b, "allocations", count_value(report->log->block_count));
     put(&b, "leftovers", count_value(report->log->leftover_count));
     put(&b, "skipped_failures", count_value(report->log->failure_count));
     put(&b, "streams", count_value(report->log->stream_count));
     put(&b, "peak_live_bytes", count_value(result->peak_live_bytes));
     put(&b, "peak_held_bytes", count_value(result->peak_held_bytes));
+    put(&b, "peak_spilled_bytes", count_value(result->peak_spilled_bytes));
     if (result->pass_count > 0) {
         const replay_pass *last = &result->passes[result->pass_count - 1];
         put(&b, "driver_calls", count_value(last->driver_calls));
@@ -121,14 +124,18 @@ static void print_heading(const replay_report *report)
 
 static void print_passes(const replay_result *result)
 {
-    printf("pass    peak live    peak held  held/live  driver calls  ns a call\n");
+    printf("pass    peak live    peak held  held/live  driver calls  ns a call%s\n",
+           result->spill_limit_bytes ? "      spilled" : "");
     for (unsigned i = 0; i < result->pass_count; i++) {
         const replay_pass *pass = &result->passes[i];
-        printf("%4u %12s %12s %10.3f %13" PRIu64 " %10.0f\n", i + 1,
+        printf("%4u %12s %12s %10.3f %13" PRIu64 " %10.0f", i + 1,
                vramp_size_format(pass->peak_live_bytes).text,
                vramp_size_format(pass->peak_held_bytes).text,
                ratio(pass->peak_held_bytes, pass->peak_live_bytes), pass->driver_calls,
                ratio(pass->ns, pass->calls));
+        if (result->spill_limit_bytes)
+            printf(" %12s", vramp_size_format(pass->peak_spilled_bytes).text);
+        printf("\n");
     }
     printf("\n");
 }
@@ -157,9 +164,14 @@ static void print_text(const replay_report *report)
     uint64_t longest = held > least ? held : least;
     print_bar("peak live", live, longest, 0);
     print_bar("peak held", held, longest, live);
+    if (result->spill_limit_bytes)
+        print_bar("spilled", result->peak_spilled_bytes, longest, 0);
     if (report->has_least_limit) {
         print_bar("least limit", least, longest, live);
-        if (least)
+        if (least && result->spill_limit_bytes)
+            printf("\nWith --spill %" PRIu64 "MiB, the least --limit is %" PRIu64 "MiB.\n",
+                   result->spill_limit_bytes >> 20, least >> 20);
+        else if (least)
             printf("\nThe trace completes with --limit %" PRIu64 "MiB, and not with 2 MiB less.\n",
                    least >> 20);
     }

@@ -3,7 +3,7 @@
  * A *block* is what you allocate; a *chunk* is one physical allocation from the driver. Blocks are
  * aligned to 256 bytes and never move. A request succeeds if it fits in the limit less the chunks
  * that live blocks touch (plain, pinned and never_wait pools and graph arenas excepted).
- * Neither allocate nor free waits for the device unless it would otherwise fail.
+ * Neither allocate nor free waits for the device unless it would otherwise fail, or spill.
  *
  * In a forked child, freeing an inherited block or destroying an inherited handle succeeds and
  * does nothing; other calls return VRAMP_ERROR_FORKED.
@@ -27,11 +27,13 @@ typedef struct vramp_pool vramp_pool;
 /* For persistent kernels: no stream is made to wait for another, and allocate and free never
  * wait for the device. Exhaustion is a status, and may pass once streams have caught up. */
 #define VRAMP_POOL_NEVER_WAIT 4U
+/* Ignore VRAMP_SPILL: every block is in device memory. */
+#define VRAMP_POOL_NO_SPILL 8U
 
 typedef struct vramp_pool_options {
     size_t struct_size;
-    /* The most that the pool holds, rounded down to 2 MiB. The device's limit applies too.
-     * 0: only that; for a pinned pool, half the available RAM. */
+    /* The most that the pool holds, spill aside, rounded down to 2 MiB. The device's limit applies
+     * too. 0: only that; for a pinned pool, half the available RAM. */
     size_t limit_bytes;
     /* Taken from the driver at once, for blocks of 1 MiB and more. */
     size_t initial_bytes;
@@ -44,6 +46,11 @@ typedef struct vramp_pool_options {
      * cost more driver calls. 0: 16 MiB, or in a plain or pinned pool 256 MiB. There, a larger
      * request always gets one chunk of its own size. */
     size_t largest_chunk_bytes;
+    /* The most host memory to take when the limit or the device is full, rounded down to 2 MiB.
+     * Kernels and copies reach such *spilled* bytes as any others, but over the link. SIZE_MAX:
+     * whatever RAM is available. 0: as VRAMP_SPILL says, or else none. Plain and pinned pools
+     * refuse this option, and ignore the variable. */
+    size_t spill_bytes;
 } vramp_pool_options;
 
 /* May block in the driver. The pool keeps the device alive. On failure *out is NULL. */
@@ -93,7 +100,7 @@ vramp_status vramp_pool_use(vramp_pool *pool, const void *address, vramp_stream 
 /* Releases idle chunks until at most `keep_bytes` are held, or none is idle. Waits for the streams
  * that freed them, and for the whole device if there is a quarantine; a never_wait pool leaves such
  * chunks be. In any plain or pinned pool, the driver's own free waits for the whole device, so
- * during a graph capture nothing is released. */
+ * during a graph capture nothing is released. Idle spilled chunks all go, whatever `keep_bytes`. */
 vramp_status vramp_pool_trim(vramp_pool *pool, size_t keep_bytes);
 
 /* Waits for the whole device. Everything freed so far is then anyone's without a wait, the
@@ -104,9 +111,10 @@ vramp_status vramp_pool_synchronize(vramp_pool *pool);
  * requests of any size, until a later trim finds them idle. */
 vramp_status vramp_pool_set_limit(vramp_pool *pool, size_t limit_bytes);
 
-/* Called on the allocating thread, with no lock held, when a request of `bytes` is about to fail in
- * this pool or another that shares its device. It may block, and may call the pool, typically to
- * free. The request is tried again after each callback, for as long as they give memory up. */
+/* Called on the allocating thread, with no lock held, when a request of `bytes` is about to fail,
+ * or to need new spilled chunks, in this pool or another that shares its device. It may block, and
+ * may call the pool, typically to free. The request is tried again after each callback, for as long
+ * as they give memory up. */
 typedef void (*vramp_pressure_fn)(void *context, size_t bytes);
 
 vramp_status vramp_pool_add_pressure(vramp_pool *pool, vramp_pressure_fn function, void *context);
@@ -137,11 +145,12 @@ vramp_status vramp_capture_end(vramp_graph_arena *arena);
 
 /* ---- Looking inside ---- */
 
-/* held = live + stranded + idle. Blocks in threads' caches count as stranded, and peak_live_bytes
- * may miss as much as those hold; a peak scope is exact. */
+/* held = live + stranded + idle, each in device and spilled memory together. Blocks in threads'
+ * caches count as stranded, and peak_live_bytes may miss as much as those hold; a peak scope is
+ * exact. */
 typedef struct vramp_pool_stats {
     size_t struct_size;
-    size_t limit_bytes;       /* the most that the pool could hold now */
+    size_t limit_bytes;       /* the most that the pool could hold now, spill aside */
     size_t live_bytes;        /* in live blocks, as requested */
     size_t live_blocks;       /* their number */
     size_t held_bytes;        /* in chunks */
@@ -160,12 +169,17 @@ typedef struct vramp_pool_stats {
     uint64_t driver_calls; /* that reserve, create, map, unmap or release memory */
     uint64_t stream_waits; /* times that one stream was made to wait for another */
     uint64_t host_waits;   /* times that an allocation waited for the device */
+
+    size_t spill_limit_bytes;  /* the most that may be spilled; 0: the pool does not spill */
+    size_t spilled_bytes;      /* in chunks of host memory; part of held */
+    size_t spilled_idle_bytes; /* in wholly free ones; part of spilled, and of idle */
+    size_t peak_spilled_bytes;
 } vramp_pool_stats;
 
 /* Fills `stats`, up to its struct_size. Takes microseconds: it asks the driver what is free. */
 vramp_status vramp_pool_query(vramp_pool *pool, vramp_pool_stats *stats);
 
-/* Starts peak_live_bytes and peak_held_bytes again from their present values. */
+/* Starts the three peaks again from their present values. */
 vramp_status vramp_pool_reset_peaks(vramp_pool *pool);
 
 /* A peak scope measures all threads' use of a pool exactly, from its beginning. Scopes may overlap.
@@ -192,9 +206,10 @@ void vramp_peak_end(vramp_peak *peak);
 typedef struct vramp_block_info {
     size_t struct_size;
     void *address;
-    size_t bytes;       /* as requested */
-    int in_view;        /* nonzero if it lies in chunks that were mapped again side by side */
-    int in_graph_arena; /* nonzero if it was allocated in a capture */
+    size_t bytes;         /* as requested */
+    int in_view;          /* nonzero if it lies in chunks that were mapped again side by side */
+    int in_graph_arena;   /* nonzero if it was allocated in a capture */
+    size_t spilled_bytes; /* how many of `bytes` are in host memory */
 } vramp_block_info;
 
 /* Describes the live block that holds `address`. Fills `info`, up to its struct_size. */

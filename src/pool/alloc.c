@@ -1,6 +1,7 @@
 /* Allocation: the thread's cache; else placement under the lock, then any waits outside it. */
 #include "pool/cache.h"
 #include "pool/call.h"
+#include "pool/spill.h"
 
 #include <stdio.h>
 
@@ -17,7 +18,7 @@ static void describe(vramp_pool *pool, const vr_call *call, size_t bytes, size_t
     request->size_class = -1;
     request->reach = (vr_reach){VR_LANE_CLEAN, false};
     request->cannot_wait = pool->never_wait;
-    request->view_refused = request->own_limit = false;
+    request->view_refused = request->own_limit = request->sparing = request->spared = false;
     request->others_live = 0;
     request->block = (vr_block){0};
     request->fence = 0;
@@ -58,19 +59,22 @@ __attribute__((cold)) static vramp_status report_failure(vramp_pool *pool, const
     vr_stats(pool, &stats, &device_free);
     if (pool->trace)
         vr_trace_failure(pool, bytes, vr_call_trace_name(call), &stats, device_free);
-    char card[64] = "", quarantine[96] = "";
+    char card[64] = "", spill[96] = "", quarantine[96] = "";
     if (!pool->pinned)
         snprintf(card, sizeof card, ", device free %s", VR_SIZE(device_free));
-    if (stats.quarantined_bytes && bytes <= stats.limit_bytes)
+    if (stats.spill_limit_bytes)
+        snprintf(spill, sizeof spill, ", spilled %s of at most %s", VR_SIZE(stats.spilled_bytes),
+                 VR_SIZE(stats.spill_limit_bytes));
+    if (stats.quarantined_bytes && bytes <= stats.limit_bytes + stats.spill_limit_bytes)
         snprintf(quarantine, sizeof quarantine,
                  "; %s are in quarantine until vramp_pool_synchronize",
                  VR_SIZE(stats.quarantined_bytes));
     return vr_fail_driver(
         status, vramp_error_driver_code(),
-        "out of %smemory on %s (%s): asked %s, live %s, held %s, stranded %s, limit %s%s%s",
+        "out of %smemory on %s (%s): asked %s, live %s, held %s, stranded %s, limit %s%s%s%s",
         pool->pinned ? "pinned " : "", pool->device->driver.info.name, vramp_error_message(),
         VR_SIZE(bytes), VR_SIZE(stats.live_bytes), VR_SIZE(stats.held_bytes),
-        VR_SIZE(stats.stranded_bytes), VR_SIZE(stats.limit_bytes), card, quarantine);
+        VR_SIZE(stats.stranded_bytes), VR_SIZE(stats.limit_bytes), card, spill, quarantine);
 }
 
 /* Drops the lock to wait for the block's last users, if they are on other streams. */
@@ -101,6 +105,8 @@ static vramp_status take_without_wait(vramp_pool *pool, vr_request *request)
     if (VR_UNLIKELY(pool->views_used && large->crest && large->free_bytes == large->crest)) {
         pool->views_used = false;
         vr_heap_forget_owners(large);
+        if (pool->spilled)
+            vr_heap_forget_owners(&pool->spill.arena.heap);
     }
     return vr_block_take(pool, request->arena, request, vr_without_wait(request));
 }
@@ -139,7 +145,8 @@ static vramp_status serve_slot(vramp_pool *pool, const vr_call *call, vr_request
         return VRAMP_OK;
     VR_TRY(serve(pool, call, request));
     /* The lock may have been dropped, and the caches closed meanwhile. */
-    if ((shelf = vr_cache_prepare(pool, stream, size_class)) != NULL)
+    if (request->block.slab->cacheable &&
+        (shelf = vr_cache_prepare(pool, stream, size_class)) != NULL)
         vr_cache_refill(pool, shelf, vr_block_arena(pool, &request->block), size_class);
     return VRAMP_OK;
 }
@@ -160,6 +167,8 @@ VR_OUT_OF_LINE static vramp_status alloc_locked(vramp_pool *pool, size_t bytes, 
     describe(pool, &call, bytes, alignment, &request);
 
     vr_lock(pool);
+    if (vr_spill_review_due(pool))
+        vr_spill_review(pool);
     vr_cache_report(pool);
     vramp_status status = call.capture ? redirect_to_graph(pool, &call, &request) : VRAMP_OK;
     if (status == VRAMP_OK && bytes > VR_LARGEST_REQUEST)
@@ -185,7 +194,7 @@ VR_FLAT VR_OUT_OF_LINE static vramp_status alloc_from_hole(vramp_pool *pool, siz
         describe(pool, &call, bytes, VR_GRAIN, &request);
         vr_lock(pool);
         vr_cache_report(pool);
-        bool taken = take_without_wait(pool, &request) == VRAMP_OK;
+        bool taken = !vr_spill_review_due(pool) && take_without_wait(pool, &request) == VRAMP_OK;
         if (VR_LIKELY(taken)) {
             vr_count_allocation(pool, &call, request.block);
             vr_fence_clear(&request.fence);

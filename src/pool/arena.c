@@ -67,20 +67,28 @@ static void note_hole(void *context, vr_id from, uintptr_t start, size_t size)
 
 void vr_arena_survey(vramp_pool *pool, vr_arena *arena, vr_reach reach)
 {
-    survey s = {arena, ++pool->surveys};
+    pool->surveys++;
+    vr_arena_survey_too(pool, arena, reach);
+}
+
+void vr_arena_survey_too(const vramp_pool *pool, vr_arena *arena, vr_reach reach)
+{
+    survey s = {arena, pool->surveys};
     vr_heap_visit(&arena->heap, VR_LEAST_LARGE, reach, note_hole, &s);
 }
 
-size_t vr_idle_bytes(vramp_pool *pool)
+vr_idle vr_idle_bytes(vramp_pool *pool, const vr_arena *except)
 {
-    size_t idle = 0;
+    vr_idle idle = {0};
     for (vr_arena *arena = &pool->large; arena; arena = arena->next) {
-        if (!vr_arena_releasable(arena))
+        if (arena == except || !vr_arena_releasable(arena))
             continue;
         vr_arena_survey(pool, arena, (vr_reach){.any = true});
-        for (size_t i = 0; i < arena->chunks.count; i++)
-            if (vr_chunk_idle(pool, arena->chunks.items[i]))
-                idle += arena->chunks.items[i]->size;
+        for (size_t i = 0; i < arena->chunks.count; i++) {
+            const vr_chunk *chunk = arena->chunks.items[i];
+            if (vr_chunk_idle(pool, chunk))
+                *(chunk->spilled ? &idle.spilled : &idle.held) += chunk->size;
+        }
     }
     return idle;
 }
@@ -117,4 +125,11 @@ void vr_poll(vramp_pool *pool)
     vr_unlock(pool);
     vr_timelines_poll(pool->timelines);
     vr_lock(pool);
+}
+
+void vr_settle_finished(vramp_pool *pool, vr_arena *arena)
+{
+    arena->heap.tickets_apart = true;
+    vr_poll(pool);
+    vr_arena_settle(pool, arena);
 }

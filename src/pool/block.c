@@ -64,6 +64,12 @@ vramp_status vr_block_take(vramp_pool *pool, vr_arena *arena, vr_request *reques
     return VRAMP_OK;
 }
 
+vramp_status vr_take(vramp_pool *pool, vr_arena *arena, vr_request *request, vr_reach reach)
+{
+    vramp_status status = vr_block_take(pool, arena, request, vr_without_wait(request));
+    return status == VR_MISS && reach.any ? vr_block_take(pool, arena, request, reach) : status;
+}
+
 static bool in_slab(const vramp_pool *pool, vr_slab *slab, uintptr_t address, vr_block *block)
 {
     unsigned slot = vr_slab_slot(slab, address), state = vr_slot_state(slab, slot);

@@ -101,7 +101,7 @@ static inline void vr_count_allocation(vramp_pool *pool, const vr_call *call, vr
     pool->peak_live = vr_max(pool->peak_live, vr_live(pool));
     for (vramp_peak *peak = pool->peaks; peak; peak = peak->next) {
         peak->report.peak_live_bytes = vr_max(peak->report.peak_live_bytes, vr_live(pool));
-        peak->report.peak_held_bytes = vr_max(peak->report.peak_held_bytes, pool->held);
+        peak->report.peak_held_bytes = vr_max(peak->report.peak_held_bytes, vr_held_in_all(pool));
     }
     if (VR_UNLIKELY(pool->trace))
         vr_trace_block(pool, true, block.address, block.bytes, vr_call_trace_name(call));

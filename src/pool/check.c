@@ -15,6 +15,8 @@ static const char *check_slab(const vramp_pool *pool, vr_id id, totals *sum)
         vr_slab_size(slab->size_class) != node->size ||
         vr_index_slab(&pool->index, vr_node_end(node) - 1) != slab)
         return "a slab and the index disagree";
+    if (slab->cacheable && node->owner == &pool->spill.arena)
+        return "spilled slots may be cached";
     if (!slab->free && slab->fence)
         return "a full slab has a fence";
     for (unsigned slot = 0; slot < vr_classes[slab->size_class].slots; slot++) {
@@ -66,7 +68,7 @@ static const char *check_node(const vramp_pool *pool, vr_id id, totals *sum)
 
 static const char *check_arenas(const vramp_pool *pool, const totals *sum)
 {
-    size_t held = 0, in_chunks = 0, free_bytes = 0;
+    size_t held = 0, in_chunks = 0, spilled = 0, free_bytes = 0;
     for (const vr_arena *arena = &pool->large; arena; arena = arena->next) {
         const char *fault = vr_heap_check(&arena->heap);
         if (fault)
@@ -78,13 +80,20 @@ static const char *check_arenas(const vramp_pool *pool, const totals *sum)
             const vr_chunk *chunk = arena->chunks.items[i];
             if (chunk->address < end || chunk->retired || !chunk->created)
                 return "an arena's chunks overlap, or are not there";
+            if (!arena->graph && chunk->spilled != (arena == &pool->spill.arena))
+                return "a chunk is in the arena for another kind of memory";
             end = chunk->address + chunk->size;
             in_chunks += chunk->size;
+            spilled += chunk->spilled ? chunk->size : 0;
         }
     }
-    for (const vr_chunk *chunk = pool->retired_chunks; chunk; chunk = chunk->next)
+    for (const vr_chunk *chunk = pool->retired_chunks; chunk; chunk = chunk->next) {
         in_chunks += chunk->size;
-    if (held != pool->held || in_chunks != held || sum->backed != held)
+        spilled += chunk->spilled ? chunk->size : 0;
+    }
+    if (spilled != pool->spilled || spilled > pool->spill.limit)
+        return "the bytes spilled do not add up, or are over their limit";
+    if (held != vr_held_in_all(pool) || in_chunks != held || sum->backed != held)
         return "the bytes held do not add up";
     return free_bytes == sum->free_bytes ? NULL : "free bytes are missing from the lists";
 }

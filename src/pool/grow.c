@@ -57,7 +57,7 @@ vr_site vr_site_for(const vramp_pool *pool, const vr_arena *arena, const vr_shap
     const vr_node *items = pool->nodes.items;
     /* The driver promises its own allocations no more than a grain's alignment. */
     size_t padding = pool->mapped ? 0 : shape->alignment - VR_GRAIN;
-    vr_site site = {0, vr_round_up(shape->size + padding, VR_CHUNK_UNIT)};
+    vr_site site = {.bytes = vr_round_up(shape->size + padding, VR_CHUNK_UNIT)};
     for (vr_id id = arena->heap.vacancies; id; id = items[id].next) {
         const vr_node *vacancy = &items[id];
         uintptr_t start =
@@ -68,7 +68,7 @@ vr_site vr_site_for(const vramp_pool *pool, const vr_arena *arena, const vr_shap
         if (end <=
                 vr_node_end(vacancy) + vr_heap_free_beside(&arena->heap, vacancy->above, reach) &&
             lower(items, id, site.vacancy))
-            site = (vr_site){id, bytes};
+            site = (vr_site){id, bytes, false};
     }
     return site;
 }
@@ -76,10 +76,10 @@ vr_site vr_site_for(const vramp_pool *pool, const vr_arena *arena, const vr_shap
 vr_site vr_site_anywhere(const vr_arena *arena, size_t bytes)
 {
     const vr_node *items = arena->heap.nodes->items;
-    vr_site site = {0, bytes};
+    vr_site site = {.bytes = bytes};
     for (vr_id id = arena->heap.vacancies; id; id = items[id].next)
         if (lower(items, id, site.vacancy))
-            site = (vr_site){id, vr_min(bytes, items[id].size)};
+            site = (vr_site){id, vr_min(bytes, items[id].size), false};
     return site;
 }
 
@@ -118,6 +118,13 @@ static vramp_status add_range(vramp_pool *pool, vr_arena *arena, size_t least, s
     return VRAMP_OK;
 }
 
+vramp_status vr_site_reserve(vramp_pool *pool, vr_arena *arena, vr_site *site, size_t room)
+{
+    if (!pool->mapped || site->vacancy)
+        return VRAMP_OK;
+    return add_range(pool, arena, site->bytes, room, &site->vacancy);
+}
+
 static void free_records(vr_chunk *chunks)
 {
     for (vr_chunk *next; chunks; chunks = next) {
@@ -127,7 +134,7 @@ static void free_records(vr_chunk *chunks)
 }
 
 /* Makes the records of `bytes` in chunks of `unit`, with their homes, and charges the budget. */
-static vramp_status prepare(vramp_pool *pool, vr_arena *arena, vr_id vacancy, size_t bytes,
+static vramp_status prepare(vramp_pool *pool, vr_arena *arena, vr_site site, size_t bytes,
                             size_t unit, vr_chunk **out)
 {
     size_t count = vr_divide_up(bytes, unit);
@@ -138,19 +145,21 @@ static vramp_status prepare(vramp_pool *pool, vr_arena *arena, vr_id vacancy, si
         vr_chunk *chunk = vr_alloc(sizeof *chunk);
         ready = chunk != NULL;
         if (chunk) {
-            *chunk =
-                (vr_chunk){.size = vr_min(unit, bytes - i * unit), .arena = arena, .next = chunks};
+            *chunk = (vr_chunk){.size = vr_min(unit, bytes - i * unit),
+                                .spilled = site.spilled,
+                                .arena = arena,
+                                .next = chunks};
             chunks = chunk;
         }
     }
-    if (!ready || !vr_budget_charge(pool->budget, bytes)) {
+    if (!ready || (!site.spilled && !vr_budget_charge(pool->budget, bytes))) {
         free_records(chunks);
         return ready ? vr_fail(VRAMP_ERROR_OVER_LIMIT, "over the device's limit")
                      : vr_fail_memory();
     }
     for (vr_chunk *chunk = chunks; chunk; chunk = chunk->next) {
-        chunk->node = vacancy ? vr_heap_claim(&arena->heap, vacancy, chunk->size)
-                              : vr_node_new(&pool->nodes, VR_TAKEN, 0, chunk->size);
+        chunk->node = site.vacancy ? vr_heap_claim(&arena->heap, site.vacancy, chunk->size)
+                                   : vr_node_new(&pool->nodes, VR_TAKEN, 0, chunk->size);
         chunk->address = pool->nodes.items[chunk->node].address;
     }
     *out = chunks;
@@ -166,7 +175,8 @@ static vramp_status back(vramp_pool *pool, vr_chunk *chunks, size_t bytes)
         return VRAMP_OK;
     }
     for (vr_chunk *chunk = chunks; chunk; chunk = chunk->next) {
-        VR_TRY(VR_MEMORY_CALL(pool, chunk_create, chunk->size, &chunk->handle));
+        VR_TRY(chunk->spilled ? VR_MEMORY_CALL(pool, host_chunk_create, chunk->size, &chunk->handle)
+                              : VR_MEMORY_CALL(pool, chunk_create, chunk->size, &chunk->handle));
         chunk->created = true;
         VR_TRY(VR_MEMORY_CALL(pool, chunk_map, chunk->address, chunk->size, chunk->handle));
         chunk->mapped = true;
@@ -186,8 +196,7 @@ static void adopt(vramp_pool *pool, vr_chunk *chunk)
 
 vramp_status vr_grow(vramp_pool *pool, vr_arena *arena, vr_site site, size_t room)
 {
-    if (pool->mapped && !site.vacancy)
-        VR_TRY(add_range(pool, arena, site.bytes, room, &site.vacancy));
+    VR_TRY(vr_site_reserve(pool, arena, &site, room));
     /* The last chunk is cut to what the limit and the vacancy leave. */
     size_t unit = vr_chunk_size(pool, arena, site.bytes), bytes;
     if (pool->mapped)
@@ -197,12 +206,12 @@ vramp_status vr_grow(vramp_pool *pool, vr_arena *arena, vr_site site, size_t roo
         bytes = unit = vr_min(vr_max(site.bytes, unit), room);
 
     vr_chunk *chunks = NULL;
-    VR_TRY(prepare(pool, arena, site.vacancy, bytes, unit, &chunks));
+    VR_TRY(prepare(pool, arena, site, bytes, unit, &chunks));
     vr_unlock(pool);
     vramp_status status = back(pool, chunks, bytes);
     vr_lock(pool);
     arena->held += bytes;
-    pool->held += bytes;
+    *(site.spilled ? &pool->spilled : &pool->held) += bytes;
     for (vr_chunk *chunk = chunks, *next; chunk; chunk = next) {
         next = chunk->next;
         if (status == VRAMP_OK)
@@ -212,9 +221,11 @@ vramp_status vr_grow(vramp_pool *pool, vr_arena *arena, vr_site site, size_t roo
         else
             vr_chunk_forget(pool, chunk); /* a sweep could call the driver's free, which waits */
     }
-    if (status == VRAMP_OK)
-        pool->peak_held = vr_max(pool->peak_held, pool->held);
-    else if (pool->mapped)
+    if (status == VRAMP_OK) {
+        pool->peak_held = vr_max(pool->peak_held, vr_held_in_all(pool));
+        pool->spill.peak = vr_max(pool->spill.peak, pool->spilled);
+    } else if (pool->mapped) {
         vr_sweep(pool);
+    }
     return status;
 }

@@ -3,6 +3,7 @@
 
 #include "base/sized.h"
 #include "pool/cache.h"
+#include "pool/spill.h"
 
 #include <stdlib.h>
 
@@ -12,7 +13,9 @@ static void count_chunks(vramp_pool *pool, vramp_pool_stats *stats)
         stats->chunks += arena->chunks.count;
         stats->graph_bytes += arena->graph ? arena->held : 0;
     }
-    stats->idle_bytes = vr_idle_bytes(pool);
+    vr_idle idle = vr_idle_bytes(pool, NULL);
+    stats->idle_bytes = idle.held + idle.spilled;
+    stats->spilled_idle_bytes = idle.spilled;
 }
 
 vramp_status vr_stats(vramp_pool *pool, vramp_pool_stats *stats, size_t *device_free)
@@ -21,7 +24,7 @@ vramp_status vr_stats(vramp_pool *pool, vramp_pool_stats *stats, size_t *device_
     vramp_status status = vr_room_query(pool, &room);
     int64_t live = pool->live;
     *stats = (vramp_pool_stats){.limit_bytes = vr_min(pool->held + room.bytes, pool->limit),
-                                .held_bytes = pool->held,
+                                .held_bytes = vr_held_in_all(pool),
                                 .peak_held_bytes = pool->peak_held,
                                 .views = pool->views.count,
                                 .view_mappings = pool->view_mappings,
@@ -30,13 +33,16 @@ vramp_status vr_stats(vramp_pool *pool, vramp_pool_stats *stats, size_t *device_
                                 .failures = pool->failures,
                                 .driver_calls = atomic_load(&pool->driver_calls),
                                 .stream_waits = atomic_load(&pool->stream_waits),
-                                .host_waits = atomic_load(&pool->host_waits)};
+                                .host_waits = atomic_load(&pool->host_waits),
+                                .spill_limit_bytes = pool->spill.limit,
+                                .spilled_bytes = pool->spilled,
+                                .peak_spilled_bytes = pool->spill.peak};
     vr_caches_count(pool, &live, &stats->allocations, &stats->frees);
     count_chunks(pool, stats);
     /* Other threads' counts move while they are summed. */
-    stats->live_bytes = vr_min(live > 0 ? (size_t)live : 0, pool->held - stats->idle_bytes);
+    stats->live_bytes = vr_min(live > 0 ? (size_t)live : 0, stats->held_bytes - stats->idle_bytes);
     stats->live_blocks = vr_subtract(stats->allocations, stats->frees);
-    stats->stranded_bytes = pool->held - stats->idle_bytes - stats->live_bytes;
+    stats->stranded_bytes = stats->held_bytes - stats->idle_bytes - stats->live_bytes;
     stats->peak_live_bytes = pool->peak_live = vr_max(pool->peak_live, stats->live_bytes);
     stats->quarantined_bytes = vr_quarantine_bytes(pool);
     if (device_free)
@@ -64,7 +70,8 @@ vramp_status vramp_pool_reset_peaks(vramp_pool *pool)
     int64_t live = pool->live;
     vr_caches_count(pool, &live, &allocations, &frees);
     pool->peak_live = live > 0 ? (size_t)live : 0;
-    pool->peak_held = pool->held;
+    pool->peak_held = vr_held_in_all(pool);
+    pool->spill.peak = pool->spilled;
     vr_unlock(pool);
     return VRAMP_OK;
 }
@@ -116,7 +123,7 @@ vramp_status vramp_peak_begin(vramp_pool *pool, vramp_peak **out)
                          pool->peaks,
                          {.start_live_bytes = vr_live(pool),
                           .peak_live_bytes = vr_live(pool),
-                          .peak_held_bytes = pool->held}};
+                          .peak_held_bytes = vr_held_in_all(pool)}};
     pool->peaks = peak;
     vr_unlock(pool);
     *out = peak;
@@ -158,7 +165,8 @@ static vramp_block_info describe(vramp_pool *pool, const vr_block *block)
                               .address = (void *)block->address,
                               .bytes = block->bytes,
                               .in_view = !block->slab && pool->nodes.items[block->node].in_view,
-                              .in_graph_arena = vr_block_arena(pool, block)->graph != NULL};
+                              .in_graph_arena = vr_block_arena(pool, block)->graph != NULL,
+                              .spilled_bytes = vr_spill_bytes_of(pool, block)};
 }
 
 vramp_status vramp_pool_find(vramp_pool *pool, const void *address, vramp_block_info *info)

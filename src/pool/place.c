@@ -10,26 +10,24 @@
  *   8. taking other pools' idle chunks
  *   9. waiting on the host for streams, then for the whole device, then for other pools' streams
  *  10. each pressure callback
+ * and last, if the user allows it:
+ *  11. new spilled chunks
+ *
+ * A pool that has spilled is likely to be full at the same point of every step. So after 9 it tries
+ * the spilled chunks that it has, and only if those will not do comes to 7 and 10.
  */
 #include "pool/cache.h"
+#include "pool/spill.h"
 
 #include <limits.h>
+
+/* The most that a pool which spills leaves idle in its small arena, if that is under a sixteenth.
+ */
+#define MOST_SPARED (256 * VR_MIB)
 
 static bool short_of_memory(vramp_status status)
 {
     return vramp_status_is_out_of_memory(status);
-}
-
-static bool has_views(const vramp_pool *pool, const vr_request *request)
-{
-    return request->arena == &pool->large && pool->mapped && !pool->never_wait &&
-           !request->view_refused;
-}
-
-static vramp_status take(vramp_pool *pool, vr_arena *arena, vr_request *request, vr_reach reach)
-{
-    vramp_status status = vr_block_take(pool, arena, request, vr_without_wait(request));
-    return status == VR_MISS && reach.any ? vr_block_take(pool, arena, request, reach) : status;
 }
 
 static vramp_status refuse(const vramp_pool *pool, vr_request *request, const vr_room *room)
@@ -51,7 +49,7 @@ static vramp_status try_view(vramp_pool *pool, vr_request *request, size_t room,
                              size_t *needed)
 {
     size_t missing = 0;
-    vramp_status status = vr_view_take(pool, request, request->reach);
+    vramp_status status = vr_view_take(pool, request, 0);
     if (status == VR_MISS)
         status = vr_view_create(pool, request, &missing);
     if (status != VR_MISS)
@@ -65,22 +63,31 @@ static vramp_status try_view(vramp_pool *pool, vr_request *request, size_t room,
     return VR_MISS;
 }
 
+/* Whether releasing idle chunks gains too little. The small arena would take its few back in the
+ * next step, and break the views that they had joined. */
+static bool gains_little(vramp_pool *pool, const vr_request *request, size_t lacking)
+{
+    if (!vr_has_views(pool, request))
+        return vr_idle_bytes(pool, NULL).held < lacking;
+    return vr_idle_bytes(pool, &pool->large).held <= vr_min(pool->held / 16, MOST_SPARED);
+}
+
 /* With supply_lock. Whenever the lock was dropped, others may have freed or taken, so it loops. */
 static vramp_status expand(vramp_pool *pool, vr_request *request, bool within_slack)
 {
     vr_arena *arena = request->arena;
     vr_reach reach = within_slack ? vr_without_wait(request) : request->reach;
     bool frugal = false;
-    request->own_limit = false;
+    request->own_limit = request->spared = false;
     for (;;) {
         vr_room room;
         VR_TRY(vr_room_query(pool, &room));
-        vramp_status status = take(pool, arena, request, reach);
+        vramp_status status = vr_take(pool, arena, request, reach);
         if (status != VR_MISS)
             return status;
         vr_site site = vr_site_for(pool, arena, &request->shape, reach);
         size_t needed = site.bytes, held = pool->held;
-        if (!within_slack && has_views(pool, request))
+        if (!within_slack && vr_has_views(pool, request))
             status = try_view(pool, request, room.bytes, &site, &needed);
         /* With no addresses for a view, those reserved for homes may still do. */
         if (short_of_memory(status)) {
@@ -94,12 +101,14 @@ static vramp_status expand(vramp_pool *pool, vr_request *request, bool within_sl
             /* The driver may have enough for the request, if not for a chunk of the usual size. */
             if (short_of_memory(status) && !frugal)
                 frugal = true;
-            else if (status != VRAMP_OK || (status = take(pool, arena, request, reach)) != VR_MISS)
+            else if (status != VRAMP_OK ||
+                     (status = vr_take(pool, arena, request, reach)) != VR_MISS)
                 return status;
             continue;
         }
+        request->spared = request->sparing && gains_little(pool, request, needed - room.bytes);
         /* Releasing the driver's own allocations waits for the device, so that comes later. */
-        if (!within_slack && pool->mapped)
+        if (!within_slack && pool->mapped && !request->spared)
             VR_TRY(vr_release_idle(pool, arena, vr_subtract(held, needed - room.bytes)));
         if (pool->held >= held)
             return refuse(pool, request, &room);
@@ -126,15 +135,13 @@ static bool slack_allows(const vramp_pool *pool, const vr_request *request)
 /* A request that cannot wait on the device takes others' bytes once their streams have finished. */
 static vramp_status take_finished(vramp_pool *pool, vr_arena *arena, vr_request *request)
 {
-    arena->heap.tickets_apart = true;
-    vr_poll(pool);
-    vr_arena_settle(pool, arena);
-    return take(pool, arena, request, request->reach);
+    vr_settle_finished(pool, arena);
+    return vr_take(pool, arena, request, request->reach);
 }
 
 static vramp_status take_any(vramp_pool *pool, vr_arena *arena, vr_request *request)
 {
-    return request->reach.any ? take(pool, arena, request, request->reach)
+    return request->reach.any ? vr_take(pool, arena, request, request->reach)
                               : take_finished(pool, arena, request);
 }
 
@@ -147,9 +154,9 @@ static vramp_status attempt(vramp_pool *pool, vr_request *request)
         short_of_memory(status = lock_and_expand(pool, request, true)))
         status = VR_MISS;
     if (status == VR_MISS && request->reach.any)
-        status = take(pool, arena, request, request->reach);
-    if (status == VR_MISS && has_views(pool, request))
-        status = vr_view_take(pool, request, request->reach);
+        status = vr_take(pool, arena, request, request->reach);
+    if (status == VR_MISS && vr_has_views(pool, request))
+        status = vr_view_take(pool, request, 0);
     if (status == VR_MISS)
         status = lock_and_expand(pool, request, false);
     /* A large block in the end of a small chunk could not be joined with the others once freed. */
@@ -163,15 +170,17 @@ static vramp_status attempt(vramp_pool *pool, vr_request *request)
 
 static vramp_status trim_and_attempt(vramp_pool *pool, vr_request *request, vramp_status cause)
 {
+    if (request->spared && !request->view_refused)
+        return cause;
     /* Idle views may be what uses up the addresses. */
-    if (cause == VRAMP_ERROR_DEVICE_MEMORY || request->view_refused) {
+    if ((cause == VRAMP_ERROR_DEVICE_MEMORY && !request->sparing) || request->view_refused) {
         vr_poll(pool);
         vr_lock_supply(pool);
         vr_views_retire(pool, true);
         vr_unlock_supply(pool);
     }
     /* Unless a view can take them, the arena's own idle chunks are worth more as room to grow. */
-    bool keep_own = has_views(pool, request) && !request->cannot_wait;
+    bool keep_own = vr_has_views(pool, request) && !request->cannot_wait;
     unsigned waits = 0;
     vr_trim(pool, keep_own ? request->arena : NULL, 0, pool->never_wait ? NULL : &waits);
     atomic_fetch_add(&pool->host_waits, waits);
@@ -201,10 +210,10 @@ static vramp_status ask_other_pools(vramp_pool *pool, vr_request *request, vramp
     return status;
 }
 
-/* Steps 7 to 9; the caches are closed. */
-static vramp_status recover(vramp_pool *pool, vr_request *request)
+/* Steps 8 and 9, after an attempt that gave `status`. */
+static vramp_status recover(vramp_pool *pool, vr_request *request, vramp_status status)
 {
-    vramp_status status = ask_other_pools(pool, request, attempt(pool, request), false);
+    status = ask_other_pools(pool, request, status, false);
     if (short_of_memory(status) && !request->reach.any && !request->cannot_wait) {
         request->reach.any = true;
         status = attempt(pool, request);
@@ -224,6 +233,28 @@ static vramp_status recover(vramp_pool *pool, vr_request *request)
     return ask_other_pools(pool, request, status, true);
 }
 
+/* Spilling is no cure for a lack of host memory. If it does not help, the device's refusal stands.
+ */
+static vramp_status spill(vramp_pool *pool, vr_request *request, vramp_status cause, bool may_grow)
+{
+    if (!short_of_memory(cause) || cause == VRAMP_ERROR_HOST_MEMORY)
+        return cause;
+    vr_failure refusal = {0};
+    vr_failure_keep(&refusal, cause);
+    vramp_status status = vr_spill_place(pool, request, may_grow);
+    /* A driver that is too old to spill says so, but the caller is still out of memory. */
+    if (status == VRAMP_ERROR_NO_DRIVER)
+        return cause;
+    return status == VR_MISS ? vr_failure_raise(&refusal) : status;
+}
+
+/* All but the callbacks and new spilled chunks. */
+static vramp_status rescue(vramp_pool *pool, vr_request *request, vramp_status status)
+{
+    status = recover(pool, request, status);
+    return request->sparing ? spill(pool, request, status, false) : status;
+}
+
 /* Step 10: round after round, for as long as each leaves less in use. */
 static vramp_status ask_callbacks(vramp_pool *pool, vr_request *request, vramp_status status)
 {
@@ -232,19 +263,36 @@ static vramp_status ask_callbacks(vramp_pool *pool, vr_request *request, vramp_s
         before = vr_live(pool) + request->others_live;
         vr_pressure round = {.of_users = true};
         while (short_of_memory(status) && press_next(pool, request, &round))
-            status = recover(pool, request);
+            status = rescue(pool, request, attempt(pool, request));
     }
     return status;
+}
+
+/* Step 11. If even that fails, the idle chunks that were spared make room, on both sides. */
+static vramp_status spill_more(vramp_pool *pool, vr_request *request, vramp_status cause)
+{
+    vramp_status status = spill(pool, request, cause, true);
+    if (!short_of_memory(status) || !pool->spill.arena.held)
+        return status;
+    if (!vr_has_views(pool, request) || request->cannot_wait) {
+        unsigned waits = 0;
+        vr_trim_spilled(pool, pool->never_wait ? NULL : &waits);
+        atomic_fetch_add(&pool->host_waits, waits);
+    }
+    request->sparing = false;
+    return spill(pool, request, recover(pool, request, attempt(pool, request)), true);
 }
 
 /* Nobody should give memory up, or be waited for, on behalf of such a request. */
 vramp_status vr_refuse_hopeless(const vramp_pool *pool, size_t bytes)
 {
     size_t shared_limit = atomic_load(&pool->budget->limit);
-    if (bytes > pool->limit || (shared_limit && bytes > shared_limit))
-        return vr_fail(VRAMP_ERROR_OVER_LIMIT, "more than the whole limit");
-    if (!pool->pinned && bytes > pool->device->driver.info.total_bytes)
-        return vr_fail(VRAMP_ERROR_DEVICE_MEMORY, "more than the whole device");
+    size_t on_device = vr_subtract(bytes, pool->spill.limit);
+    const char *and_spill = pool->spill.limit ? " and spill" : "";
+    if (on_device > pool->limit || (shared_limit && on_device > shared_limit))
+        return vr_fail(VRAMP_ERROR_OVER_LIMIT, "more than the whole limit%s", and_spill);
+    if (!pool->pinned && on_device > pool->device->driver.info.total_bytes)
+        return vr_fail(VRAMP_ERROR_DEVICE_MEMORY, "more than the whole device%s", and_spill);
     if (bytes > VR_LARGEST_REQUEST)
         return vr_fail(pool->pinned ? VRAMP_ERROR_HOST_MEMORY : VRAMP_ERROR_DEVICE_MEMORY,
                        "more than any machine has");
@@ -255,13 +303,18 @@ vramp_status vr_place(vramp_pool *pool, vr_request *request)
 {
     VR_TRY(vr_refuse_hopeless(pool, request->bytes));
     vr_caches_drain_abandoned(pool);
+    request->sparing = pool->spill.arena.held && !request->arena->graph;
     vramp_status status = attempt(pool, request);
+    if (short_of_memory(status) && request->sparing)
+        status = rescue(pool, request, status);
     if (!short_of_memory(status))
         return status;
     /* They stay closed, or other threads could refill them with what we are after. */
     vr_caches_close(pool);
     request->shape.look = UINT_MAX;
-    status = ask_callbacks(pool, request, recover(pool, request));
+    status = ask_callbacks(pool, request, rescue(pool, request, attempt(pool, request)));
+    if (pool->spill.limit)
+        status = spill_more(pool, request, status);
     vr_caches_open(pool);
     return status;
 }

@@ -2,8 +2,10 @@
 #include "base/ram.h"
 #include "base/sized.h"
 #include "pool/cache.h"
+#include "pool/spill.h"
 
-#define KNOWN_FLAGS (VRAMP_POOL_PINNED | VRAMP_POOL_PLAIN | VRAMP_POOL_NEVER_WAIT)
+#define KNOWN_FLAGS                                                                                \
+    (VRAMP_POOL_PINNED | VRAMP_POOL_PLAIN | VRAMP_POOL_NEVER_WAIT | VRAMP_POOL_NO_SPILL)
 
 /* Pools that share a shortcut evict each other from it, so each gets the least used one. */
 static atomic_uint shortcut_users[VR_SHORTCUTS];
@@ -44,7 +46,8 @@ static vramp_status grow_at_start(vramp_pool *pool, size_t bytes)
     if (bytes > room.bytes)
         return vr_fail(room.cause, "initial_bytes is %s, but there is room for only %s",
                        VR_SIZE(bytes), VR_SIZE(room.bytes));
-    return vr_grow(pool, &pool->large, (vr_site){0, vr_round_up(bytes, VR_CHUNK_UNIT)}, room.bytes);
+    return vr_grow(pool, &pool->large, (vr_site){.bytes = vr_round_up(bytes, VR_CHUNK_UNIT)},
+                   room.bytes);
 }
 
 static vramp_status start(vramp_pool *pool, const vramp_pool_options *options)
@@ -52,6 +55,7 @@ static vramp_status start(vramp_pool *pool, const vramp_pool_options *options)
     if (!vr_index_init(&pool->index) || !vr_nodes_room(&pool->nodes, 0) ||
         !vr_arena_init(pool, &pool->large, NULL) || !vr_arena_init(pool, &pool->small, NULL))
         return vr_fail_memory();
+    VR_TRY(vr_spill_configure(pool, options));
     vramp_status status = VRAMP_OK;
     if (options->initial_bytes) {
         vr_lock(pool);
@@ -79,6 +83,7 @@ static void free_bookkeeping(vramp_pool *pool)
     for (vramp_peak *peak; (peak = pool->peaks) != NULL; vr_free(peak))
         pool->peaks = peak->next;
     vr_graphs_collect(pool, true);
+    vr_arena_destroy(&pool->spill.arena);
     vr_arena_destroy(&pool->small);
     vr_arena_destroy(&pool->large);
     vr_map_destroy(&pool->notes);
@@ -157,7 +162,8 @@ static vramp_status quiesce(vramp_pool *pool)
     unsigned waits = 0;
     vr_caches_close(pool);
     if (pool->live == 0 && !pool->quarantine.count && !pool->small.next &&
-        vr_trim(pool, NULL, 0, &waits) == VRAMP_OK && pool->held == 0)
+        vr_trim(pool, NULL, 0, &waits) == VRAMP_OK && vr_trim_spilled(pool, &waits) == VRAMP_OK &&
+        vr_held_in_all(pool) == 0)
         return VRAMP_OK;
     /* A second try, since the memory goes either way. */
     vramp_status status = vr_quarantine_flush(pool);
@@ -190,13 +196,26 @@ static vramp_status trim(vramp_pool *pool, size_t keep_bytes)
     return vr_trim_all(pool, keep_bytes, !pool->never_wait || !pool->mapped);
 }
 
+static vramp_status trim_spill(vramp_pool *pool)
+{
+    unsigned count = 0, *waits = pool->never_wait ? NULL : &count;
+    if (waits && vr_quarantine_waiting(pool))
+        VR_TRY(vr_quarantine_flush(pool));
+    /* This keeps all but the chunks of finished graphs, which may be spilled too. */
+    if (pool->small.next)
+        VR_TRY(vr_trim(pool, NULL, SIZE_MAX, NULL));
+    return vr_trim_spilled(pool, waits);
+}
+
 vramp_status vramp_pool_trim(vramp_pool *pool, size_t keep_bytes)
 {
     VR_CHECK_HANDLE(pool, pool->device);
     vr_lock(pool);
     pool->thrashing = false;
     pool->view_debt = 0;
-    vramp_status status = trim(pool, keep_bytes);
+    vramp_status status = pool->spilled ? trim_spill(pool) : VRAMP_OK;
+    if (status == VRAMP_OK)
+        status = trim(pool, vr_subtract(keep_bytes, pool->spilled));
     vr_unlock(pool);
     return status;
 }
@@ -211,6 +230,8 @@ vramp_status vramp_pool_synchronize(vramp_pool *pool)
     /* This keeps all but the chunks of finished graphs. */
     if (status == VRAMP_OK && pool->small.next)
         status = vr_trim(pool, NULL, SIZE_MAX, &(unsigned){0});
+    if (vr_spill_review_due(pool))
+        vr_spill_review(pool);
     vr_unlock(pool);
     return status;
 }

@@ -23,8 +23,9 @@ void vr_chunk_forget(vramp_pool *pool, vr_chunk *chunk)
     else if (chunk->node)
         vr_node_delete(&pool->nodes, chunk->node);
     chunk->arena->held -= chunk->size;
-    pool->held -= chunk->size;
-    vr_budget_refund(pool->budget, chunk->size);
+    *(chunk->spilled ? &pool->spilled : &pool->held) -= chunk->size;
+    if (!chunk->spilled)
+        vr_budget_refund(pool->budget, chunk->size);
     vr_free(chunk);
 }
 
@@ -92,7 +93,7 @@ static vramp_status retire_idle(vramp_pool *pool, vr_arena *arena, size_t *exces
     vr_arena_survey(pool, arena, (vr_reach){VR_LANE_CLEAN, false});
     for (size_t i = arena->chunks.count; i-- && *excess;) {
         vr_chunk *chunk = arena->chunks.items[i];
-        if (!vr_chunk_idle(pool, chunk))
+        if (!vr_chunk_idle(pool, chunk) || chunk->wanted)
             continue;
         if (!vr_nodes_room(&pool->nodes, 2))
             return vr_fail_memory();
@@ -100,7 +101,7 @@ static vramp_status retire_idle(vramp_pool *pool, vr_arena *arena, size_t *exces
         vr_vector_remove(&arena->chunks, i);
         arena->heap.crest = 0;
         vr_chunk_retire(pool, chunk);
-        *excess = vr_subtract(*excess, chunk->size);
+        *excess = vr_subtract(*excess, chunk->spilled ? 0 : chunk->size);
     }
     return VRAMP_OK;
 }
@@ -116,16 +117,34 @@ vramp_status vr_release_idle(vramp_pool *pool, const vr_arena *except, size_t ke
             status = either(status, retire_idle(pool, arena, &all));
     excess = vr_subtract(excess, SIZE_MAX - all);
     for (vr_arena *arena = &pool->large; arena && !arena->graph; arena = arena->next)
-        if (arena != except && excess)
+        if (arena != except && arena != &pool->spill.arena && excess)
             status = either(status, retire_idle(pool, arena, &excess));
     return either(status, vr_sweep(pool));
 }
 
+vramp_status vr_release_spilled(vramp_pool *pool, bool all)
+{
+    vr_arena *arena = &pool->spill.arena;
+    vr_poll(pool);
+    for (size_t i = 0; all && i < arena->chunks.count; i++)
+        arena->chunks.items[i]->wanted = false;
+    vramp_status status = retire_idle(pool, arena, &(size_t){SIZE_MAX});
+    return either(status, vr_sweep(pool));
+}
+
+/* What a trim is of: the spill's arena, or else the others but for one. */
+typedef struct scope {
+    bool spill;
+    const vr_arena *except;
+    size_t keep;
+} scope;
+
 /* Adds to *fence what stands between the idle chunks and their release. */
-static bool gather_idle(vramp_pool *pool, const vr_arena *except, vr_fence *fence)
+static bool gather_idle(vramp_pool *pool, scope of, vr_fence *fence)
 {
     for (vr_arena *arena = &pool->large; arena; arena = arena->next) {
-        if (arena == except || !vr_arena_releasable(arena))
+        if (arena == of.except || (arena == &pool->spill.arena) != of.spill ||
+            !vr_arena_releasable(arena))
             continue;
         vr_arena_survey(pool, arena, (vr_reach){.any = true});
         for (size_t i = 0; i < arena->chunks.count; i++) {
@@ -139,10 +158,10 @@ static bool gather_idle(vramp_pool *pool, const vr_arena *except, vr_fence *fenc
 }
 
 /* With neither lock held, so that other threads can grow the pool meanwhile. */
-static vramp_status wait_for_idle(vramp_pool *pool, const vr_arena *except, unsigned *waits)
+static vramp_status wait_for_idle(vramp_pool *pool, scope of, unsigned *waits)
 {
     vr_fence fence = 0;
-    vramp_status status = gather_idle(pool, except, &fence) ? VRAMP_OK : vr_fail_memory();
+    vramp_status status = gather_idle(pool, of, &fence) ? VRAMP_OK : vr_fail_memory();
     const vr_mark *marks;
     vr_unlock(pool);
     for (unsigned i = vr_fence_marks(&fence, &marks); i--;)
@@ -153,10 +172,11 @@ static vramp_status wait_for_idle(vramp_pool *pool, const vr_arena *except, unsi
     return status;
 }
 
-static vramp_status lock_and_release(vramp_pool *pool, const vr_arena *except, size_t keep)
+static vramp_status lock_and_release(vramp_pool *pool, scope of)
 {
     vr_lock_supply(pool);
-    vramp_status status = vr_release_idle(pool, except, keep);
+    vramp_status status =
+        of.spill ? vr_release_spilled(pool, true) : vr_release_idle(pool, of.except, of.keep);
     vr_unlock_supply(pool);
     return status;
 }
@@ -167,7 +187,7 @@ static vramp_status trim_unmapped(vramp_pool *pool, size_t keep, unsigned *waits
     if (!waits || vr_timelines_capturing(pool->timelines))
         return VRAMP_OK;
     vr_lock_supply(pool);
-    bool idle = vr_idle_bytes(pool) != 0, retired = pool->retired_chunks != NULL;
+    bool idle = vr_idle_bytes(pool, NULL).held != 0, retired = pool->retired_chunks != NULL;
     vr_graphs_collect(pool, false);
     vr_unlock_supply(pool);
     /* Barring captures would join another thread's wait for the device. */
@@ -182,23 +202,32 @@ static vramp_status trim_unmapped(vramp_pool *pool, size_t keep, unsigned *waits
     vr_lock(pool);
     if (!barred)
         return VRAMP_OK;
-    vramp_status status = lock_and_release(pool, NULL, keep);
+    vramp_status status = lock_and_release(pool, (scope){.keep = keep});
     vr_timelines_admit_captures(pool->timelines);
     return status;
 }
 
-vramp_status vr_trim(vramp_pool *pool, const vr_arena *except, size_t keep, unsigned *waits)
+static vramp_status trim_mapped(vramp_pool *pool, scope of, unsigned *waits)
 {
-    if (!pool->mapped)
-        return trim_unmapped(pool, keep, waits);
-    VR_TRY(lock_and_release(pool, except, keep));
-    if (!waits || pool->held <= keep)
+    VR_TRY(lock_and_release(pool, of));
+    if (!waits || (of.spill ? pool->spill.arena.held : pool->held) <= of.keep)
         return VRAMP_OK;
-    vramp_status status = wait_for_idle(pool, except, waits);
+    vramp_status status = wait_for_idle(pool, of, waits);
     /* A stream with no event: only the whole device will do, or in a capture nothing. */
     if (status == VRAMP_ERROR_CAPTURE)
         status = vr_timelines_capturing(pool->timelines) ? VRAMP_OK : vr_quarantine_flush(pool);
-    return either(status, lock_and_release(pool, except, keep));
+    return either(status, lock_and_release(pool, of));
+}
+
+vramp_status vr_trim(vramp_pool *pool, const vr_arena *except, size_t keep, unsigned *waits)
+{
+    return pool->mapped ? trim_mapped(pool, (scope){false, except, keep}, waits)
+                        : trim_unmapped(pool, keep, waits);
+}
+
+vramp_status vr_trim_spilled(vramp_pool *pool, unsigned *waits)
+{
+    return pool->spill.arena.held ? trim_mapped(pool, (scope){.spill = true}, waits) : VRAMP_OK;
 }
 
 vramp_status vr_trim_all(vramp_pool *pool, size_t keep, bool may_wait)

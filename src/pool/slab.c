@@ -128,7 +128,7 @@ vr_slab *vr_slab_create(vramp_pool *pool, vr_arena *arena, unsigned size_class, 
     slab->fence = fence;
     slab->node = vr_heap_carve(&arena->heap, from, address, size);
     slab->size_class = (uint8_t)size_class;
-    slab->cacheable = !arena->graph;
+    slab->cacheable = !arena->graph && arena != &pool->spill.arena;
     pool->nodes.items[slab->node].kind = VR_SLAB;
     pool->nodes.items[slab->node].owner = arena;
     list(arena, slab);

@@ -42,6 +42,8 @@ typedef struct vr_chunk {
     uint64_t surveyed;
     size_t front, back;
     vr_id front_from, back_from;
+    bool spilled; /* it is host memory */
+    bool wanted;  /* a block has been in it since the last review of the spill */
 
     /* Under supply_lock. A retired chunk is on its way out, which may take several tries. */
     uint64_t handle;
@@ -63,7 +65,7 @@ struct vr_arena {
     VR_VECTOR(vr_chunk *) chunks;   /* by address */
     VR_VECTOR(vr_range) ranges;     /* reserved for homes */
     size_t held;
-    vramp_graph_arena *graph; /* NULL in the pool's own two */
+    vramp_graph_arena *graph; /* NULL in the pool's own */
     vr_arena *next;
 };
 
@@ -112,6 +114,13 @@ struct vramp_peak {
     vramp_peak_report report;
 };
 
+typedef struct vr_spill {
+    vr_arena arena; /* in the pool's list only if there is a limit */
+    size_t limit, peak;
+    int64_t review_at;    /* by vr_spill_clock */
+    const char *ram_root; /* for vr_ram_available; NULL: do not ask */
+} vr_spill;
+
 struct vramp_pool {
     /* The warm path reads these, so they keep off the lines that the lock's holders write. */
     uint64_t serial;
@@ -129,12 +138,13 @@ struct vramp_pool {
     vr_nodes nodes;
     int64_t live; /* this and the next two lack what threads' caches have counted */
     uint64_t allocations, frees;
-    size_t held, peak_live, peak_held;
+    size_t held, spilled; /* the first is what limits count, so it lacks the second */
+    size_t peak_live, peak_held;
     vramp_peak *peaks;
     vr_trace *trace;
     size_t limit; /* SIZE_MAX: none */
 
-    vr_arena large, small; /* the head of the list of arenas; graphs' follow */
+    vr_arena large, small; /* the list of arenas is: large, any spill, small, graphs' */
     vr_slab *spare_slabs;
     uint64_t slab_age, surveys;
 
@@ -159,6 +169,8 @@ struct vramp_pool {
     pthread_mutex_t supply_lock;
     vr_chunk *retired_chunks;
     vr_view *retired_views;
+
+    vr_spill spill;
 };
 
 /* `describe` in alloc.c sets each field by name. */
@@ -173,6 +185,8 @@ typedef struct vr_request {
     /* What the slow steps have found out. */
     bool view_refused;
     bool own_limit;     /* was the last refusal's cause */
+    bool sparing;       /* the pool spills already, so small gains are not worth a release */
+    bool spared;        /* and the last refusal found no other */
     size_t others_live; /* in the pools that share the budget */
 
     vr_block block;
@@ -212,6 +226,17 @@ static inline size_t vr_live(const vramp_pool *pool)
     return pool->live > 0 ? (size_t)pool->live : 0;
 }
 
+static inline size_t vr_held_in_all(const vramp_pool *pool)
+{
+    return pool->held + pool->spilled;
+}
+
+static inline bool vr_has_views(const vramp_pool *pool, const vr_request *request)
+{
+    return request->arena == &pool->large && pool->mapped && !pool->never_wait &&
+           !request->view_refused;
+}
+
 /* ---- arena.c ---- */
 
 /* `arena` is zeroed. It can be destroyed even if this fails. */
@@ -224,6 +249,9 @@ size_t vr_arena_chunk_at(const vr_arena *arena, uintptr_t address);
 /* Notes in each chunk the free bytes at its ends that are within reach; those of holes under 1 MiB
  * are left out. It holds until the heap changes or another survey is made. */
 void vr_arena_survey(vramp_pool *pool, vr_arena *arena, vr_reach reach);
+
+/* Adds another arena to the last survey. */
+void vr_arena_survey_too(const vramp_pool *pool, vr_arena *arena, vr_reach reach);
 
 static inline size_t vr_chunk_front(const vramp_pool *pool, const vr_chunk *chunk)
 {
@@ -247,7 +275,11 @@ static inline bool vr_arena_releasable(const vr_arena *arena)
 }
 
 /* In chunks that a trim could release, once their streams have finished. Makes surveys. */
-size_t vr_idle_bytes(vramp_pool *pool);
+typedef struct vr_idle {
+    size_t held, spilled;
+} vr_idle;
+
+vr_idle vr_idle_bytes(vramp_pool *pool, const vr_arena *except);
 
 bool vr_arena_fence_passed(const vramp_pool *pool, const vr_arena *arena, vr_fence fence);
 
@@ -256,6 +288,9 @@ bool vr_arena_settle(vramp_pool *pool, vr_arena *arena);
 
 /* Drops. Asks the driver how far the streams are. */
 void vr_poll(vramp_pool *pool);
+
+/* Drops. For a request that cannot wait on the device: brings finished streams' bytes in reach. */
+void vr_settle_finished(vramp_pool *pool, vr_arena *arena);
 
 /* ---- slab.c ---- */
 
@@ -278,6 +313,9 @@ void vr_slabs_destroy(vramp_pool *pool);
 
 /* Places the request in free bytes at their home addresses, or gives VR_MISS. */
 vramp_status vr_block_take(vramp_pool *pool, vr_arena *arena, vr_request *request, vr_reach reach);
+
+/* The same, but bytes that need no wait come first. */
+vramp_status vr_take(vramp_pool *pool, vr_arena *arena, vr_request *request, vr_reach reach);
 
 /* Makes a taken node the request's block; its index entry is prepared. */
 void vr_block_publish(vramp_pool *pool, vr_id id, void *owner, vr_request *request);
@@ -305,14 +343,17 @@ bool vr_block_give(vramp_pool *pool, const vr_block *block, vr_fence fence, bool
 
 /* ---- view.c ---- */
 
-/* Places the request in an existing view, or gives VR_MISS. Leaves a survey of the large arena. */
-vramp_status vr_view_take(vramp_pool *pool, vr_request *request, vr_reach reach);
+/* Places the request in an existing view, or gives VR_MISS. Leaves a survey of the large arena, and
+ * unless `most_spilled` is 0 of the spill's. */
+vramp_status vr_view_take(vramp_pool *pool, vr_request *request, size_t most_spilled);
 
 /* After that miss, with supply_lock; drops. Places the request in a new view, or gives VR_MISS and
- * the bytes that the arena lacks for one. */
+ * the bytes that the surveyed arenas lack for one. */
 vramp_status vr_view_create(vramp_pool *pool, vr_request *request, size_t *missing);
 
 bool vr_view_give(vramp_pool *pool, vr_id block, vr_fence fence, bool used);
+
+size_t vr_view_spilled(const vramp_pool *pool, const vr_block *block);
 
 /* Whether a block's pieces are the homes of the bytes that its address reaches. */
 bool vr_view_block_whole(const vramp_pool *pool, vr_id block);
@@ -343,6 +384,7 @@ vramp_status vr_room_query(vramp_pool *pool, vr_room *room);
 typedef struct vr_site {
     vr_id vacancy; /* 0: at new addresses */
     size_t bytes;
+    bool spilled; /* with host memory */
 } vr_site;
 
 /* So that a hole of this shape comes within reach. */
@@ -354,7 +396,8 @@ vr_site vr_site_anywhere(const vr_arena *arena, size_t bytes);
 
 size_t vr_chunk_size(const vramp_pool *pool, const vr_arena *arena, size_t growth);
 
-/* Drops. `room` is at least the site's bytes. */
+/* Both drop, and `room` is at least the site's bytes. The first only gives the site a vacancy. */
+vramp_status vr_site_reserve(vramp_pool *pool, vr_arena *arena, vr_site *site, size_t room);
 vramp_status vr_grow(vramp_pool *pool, vr_arena *arena, vr_site site, size_t room);
 
 /* ---- release.c: all but the first two drop ---- */
@@ -374,7 +417,8 @@ void vr_chunk_forget(vramp_pool *pool, vr_chunk *chunk);
 vramp_status vr_sweep(vramp_pool *pool);
 
 /* With supply_lock. Releases idle chunks whose streams have finished, outside `except`, until at
- * most `keep` bytes are held. */
+ * most `keep` bytes are held. This and the next two count no spilled chunks, and leave the spill's
+ * arena be. */
 vramp_status vr_release_idle(vramp_pool *pool, const vr_arena *except, size_t keep);
 
 /* The same without supply_lock. Unless `waits` is NULL, waits for those streams and counts it. */
@@ -382,6 +426,13 @@ vramp_status vr_trim(vramp_pool *pool, const vr_arena *except, size_t keep, unsi
 
 /* The same for all arenas, after emptying threads' caches and, if it may wait, the quarantine. */
 vramp_status vr_trim_all(vramp_pool *pool, size_t keep, bool may_wait);
+
+/* With supply_lock. Releases the spill arena's idle chunks whose streams have finished: all, or
+ * those that are not wanted. */
+vramp_status vr_release_spilled(vramp_pool *pool, bool all);
+
+/* All of them, without supply_lock. `waits` is as for vr_trim. */
+vramp_status vr_trim_spilled(vramp_pool *pool, unsigned *waits);
 
 /* With supply_lock, and nothing running on the device. The heaps are no use afterwards. */
 vramp_status vr_release_all(vramp_pool *pool);

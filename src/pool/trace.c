@@ -74,7 +74,7 @@ static void write_row(vramp_pool *pool, const char *action, const char *pointer,
     if (!trace->rmm_columns) {
         const vr_thread *thread = vr_local.thread;
         quote(tag, thread && thread->tag[0] ? thread->tag : pool->tag);
-        snprintf(ours, sizeof ours, ",%zu,%s,%.64s", pool->held, tag, failure);
+        snprintf(ours, sizeof ours, ",%zu,%s,%.64s", vr_held_in_all(pool), tag, failure);
     }
     uint64_t time = microseconds() - trace->began, seconds = time / 1000000;
     snprintf(row, sizeof row, "%ld,%02u:%02u:%02u.%06u,%s,%s,%zu,0x%" PRIx64 "%s\n",

@@ -1,8 +1,10 @@
 /* Views: scattered free chunks, mapped again side by side so that they serve one block.
  *
- * A block in a view is made of pieces carved from the large arena at their home addresses, so a
+ * A block in a view is made of pieces carved from their arenas at their home addresses, so a
  * byte is in use through one address at a time and nothing is copied. Views stay mapped and are
  * retried oldest first, so that a repeating workload stops calling the driver.
+ *
+ * Spilled chunks take part only after a survey of their arena, and come after the device's.
  *
  * Mappings are bounded by dropping the idle views that were used longest ago; the bound yields when
  * none can go. A search costs time in proportion to the free chunks and the views.
@@ -55,10 +57,27 @@ static bool find_stretch(const vramp_pool *pool, const vr_view *view, const vr_s
     return start + shape->size <= view->size;
 }
 
+static size_t spilled_in(const vr_view *view, size_t start, size_t end)
+{
+    size_t bytes = 0;
+    for (const mapping *m = view->mappings; m < view->mappings + view->count; m++)
+        if (m->chunk && m->chunk->spilled)
+            bytes += vr_subtract(vr_min(end, m->offset + m->size), vr_max(start, m->offset));
+    return bytes;
+}
+
+size_t vr_view_spilled(const vramp_pool *pool, const vr_block *block)
+{
+    const vr_view *view = pool->nodes.items[block->node].owner;
+    size_t start = block->address - view->address;
+    return spilled_in(view, start, start + block->bytes);
+}
+
 typedef struct piece {
     uintptr_t address;
     size_t size;
     vr_id from;
+    vr_arena *arena;
 } piece;
 
 static int highest_first(const void *a, const void *b)
@@ -77,7 +96,8 @@ static size_t list_pieces(const vr_view *view, size_t start, size_t end, piece *
             continue;
         const vr_chunk *chunk = m->chunk;
         piece p = {chunk->address + (low - m->offset), high - low,
-                   low - m->offset < chunk->front ? chunk->front_from : chunk->back_from};
+                   low - m->offset < chunk->front ? chunk->front_from : chunk->back_from,
+                   chunk->arena};
         /* Adjacent reservations are different holes, hence the test of `from`. */
         piece *last = count ? &pieces[count - 1] : NULL;
         if (last && last->from == p.from && last->address + last->size == p.address)
@@ -94,17 +114,18 @@ static size_t list_pieces(const vr_view *view, size_t start, size_t end, piece *
 static vr_id carve_stretch(vramp_pool *pool, const vr_view *view, size_t offset,
                            vr_request *request)
 {
-    vr_heap *heap = &pool->large.heap;
     piece *pieces = vr_alloc(view->count * sizeof *pieces);
     size_t count = pieces ? list_pieces(view, offset, offset + request->shape.size, pieces) : 0;
     bool ready = pieces && vr_nodes_room(&pool->nodes, 2 * count + 1);
     for (size_t i = 0; ready && i < count; i++)
-        ready = vr_heap_gather(heap, pieces[i].from, pieces[i].address, pieces[i].size,
-                               &request->fence);
+        ready = vr_heap_gather(&pieces[i].arena->heap, pieces[i].from, pieces[i].address,
+                               pieces[i].size, &request->fence);
     vr_id block = ready ? vr_node_new(&pool->nodes, VR_TAKEN, offset, request->shape.size) : 0;
     vr_node *items = pool->nodes.items;
     for (size_t i = 0; block && i < count; i++) {
-        vr_id id = vr_heap_carve(heap, pieces[i].from, pieces[i].address, pieces[i].size);
+        vr_id id = vr_heap_carve(&pieces[i].arena->heap, pieces[i].from, pieces[i].address,
+                                 pieces[i].size);
+        items[id].owner = pieces[i].arena;
         items[id].piece = items[block].piece;
         items[block].piece = id;
     }
@@ -119,8 +140,9 @@ static vr_id carve_stretch(vramp_pool *pool, const vr_view *view, size_t offset,
 static void give_stretch(vramp_pool *pool, vr_id block, vr_fence fence)
 {
     for (vr_id id = pool->nodes.items[block].piece, next; id; id = next) {
+        vr_arena *arena = pool->nodes.items[id].owner;
         next = pool->nodes.items[id].piece;
-        vr_heap_give(&pool->large.heap, id, fence);
+        vr_heap_give(&arena->heap, id, fence);
     }
     vr_node_delete(&pool->nodes, block);
 }
@@ -134,12 +156,15 @@ static void publish(vramp_pool *pool, vr_view *view, vr_id block, vr_request *re
     view->last_used = ++pool->view_clock;
 }
 
-vramp_status vr_view_take(vramp_pool *pool, vr_request *request, vr_reach reach)
+vramp_status vr_view_take(vramp_pool *pool, vr_request *request, size_t most_spilled)
 {
-    vr_arena_survey(pool, &pool->large, reach);
+    vr_arena_survey(pool, &pool->large, request->reach);
+    if (most_spilled)
+        vr_arena_survey_too(pool, &pool->spill.arena, request->reach);
     for (size_t i = 0, offset; i < pool->views.count; i++) {
         vr_view *view = pool->views.items[i];
-        if (!find_stretch(pool, view, &request->shape, &offset))
+        if (!find_stretch(pool, view, &request->shape, &offset) ||
+            (most_spilled && spilled_in(view, offset, offset + request->shape.size) > most_spilled))
             continue;
         vr_id block =
             vr_index_prepare_block(&pool->index, view->address + offset, request->shape.size)
@@ -199,9 +224,24 @@ typedef struct candidate {
 static int smallest_hole_first(const void *a, const void *b)
 {
     const candidate *x = a, *y = b;
+    if (x->chunk->spilled != y->chunk->spilled)
+        return x->chunk->spilled ? 1 : -1;
     if (x->hole != y->hole)
         return x->hole < y->hole ? -1 : 1;
     return x->chunk->address < y->chunk->address ? -1 : 1;
+}
+
+/* The chunks that views are made of: the large arena's, then the spill's. */
+static size_t chunk_count(const vramp_pool *pool)
+{
+    return pool->large.chunks.count + pool->spill.arena.chunks.count;
+}
+
+static vr_chunk *chunk_number(const vramp_pool *pool, size_t i)
+{
+    size_t on_device = pool->large.chunks.count;
+    return i < on_device ? pool->large.chunks.items[i]
+                         : pool->spill.arena.chunks.items[i - on_device];
 }
 
 static void append(vr_view *view, vr_chunk *chunk)
@@ -215,8 +255,8 @@ static vr_chunk *tightest_front(const vramp_pool *pool, const vr_chunk *except, 
                                 size_t *widest)
 {
     vr_chunk *best = NULL;
-    for (size_t i = 0; i < pool->large.chunks.count; i++) {
-        vr_chunk *chunk = pool->large.chunks.items[i];
+    for (size_t i = 0; i < chunk_count(pool); i++) {
+        vr_chunk *chunk = chunk_number(pool, i);
         size_t front = vr_chunk_front(pool, chunk);
         if (front == chunk->size || chunk == except)
             continue;
@@ -235,12 +275,12 @@ static size_t plan(const vramp_pool *pool, const vr_shape *shape, candidate *idl
 {
     size_t idle_count = 0, largest = 0, left = shape->size;
     vr_chunk *head = NULL;
-    for (size_t i = 0; i < pool->large.chunks.count; i++) {
-        vr_chunk *chunk = pool->large.chunks.items[i];
+    for (size_t i = 0; i < chunk_count(pool); i++) {
+        vr_chunk *chunk = chunk_number(pool, i);
         largest = vr_max(largest, chunk->size);
         if (vr_chunk_idle(pool, chunk)) {
-            size_t hole =
-                vr_heap_free_beside(&pool->large.heap, chunk->front_from, (vr_reach){.any = true});
+            size_t hole = vr_heap_free_beside(&chunk->arena->heap, chunk->front_from,
+                                              (vr_reach){.any = true});
             idle[idle_count++] = (candidate){chunk, hole};
         } else if (vr_chunk_back(pool, chunk) > vr_chunk_back(pool, head)) {
             head = chunk;
@@ -422,7 +462,7 @@ static vramp_status build(vramp_pool *pool, vr_view *view, size_t offset, vr_req
 
 vramp_status vr_view_create(vramp_pool *pool, vr_request *request, size_t *missing)
 {
-    size_t chunks = pool->large.chunks.count, offset = 0;
+    size_t chunks = chunk_count(pool), offset = 0;
     size_t most = vr_min(chunks, request->shape.size / VR_CHUNK_UNIT + 2);
     candidate *idle = vr_alloc((chunks + 1) * sizeof *idle);
     vr_view *view = idle ? vr_alloc(sizeof *view + most * sizeof(mapping)) : NULL;
