@@ -258,9 +258,11 @@ static vramp_status place_on_both(vramp_pool *pool, vr_request *request, supply 
         return status;
 
     /* A hole or an old view may spill a little more than is needed, since it costs no driver call.
-     * The next request gets the device memory that this leaves. */
+     * The next request gets the device memory that this leaves. Two chunks is the least, as a new
+     * view's ends may spill that much too, and it would never be used again. */
+    size_t ends = 2 * vr_chunk_size(pool, &pool->spill.arena, pool->spilled);
     size_t needed = vr_subtract(missing, s->device);
-    size_t tolerated = needed + vr_max(size / 8, VR_CHUNK_UNIT);
+    size_t tolerated = needed + vr_max(size / 8, ends);
     if (size <= tolerated)
         status = take_hole(pool, request);
     if (status == VR_MISS)
