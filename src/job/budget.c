@@ -15,10 +15,14 @@ vramp_status vr_station_look(vr_station *station)
     const vramp_job_options *options = &station->job->options;
     vramp_pool_stats stats = {.struct_size = sizeof stats};
     VR_TRY(vramp_pool_query(station->pool, &stats));
+    /* The limit leaves spill out, so a job plans for device memory alone. */
+    size_t spilled = stats.spilled_bytes - stats.spilled_idle_bytes;
     if (!station->own_bytes)
         station->stranded = vr_subtract(stats.stranded_bytes, stats.quarantined_bytes + ROUNDING);
+    station->spilled = station->own_bytes ? vr_min(station->spilled, spilled) : spilled;
     size_t live = vr_subtract(stats.live_bytes, station->own_bytes);
-    size_t room = vr_subtract(stats.limit_bytes, live + station->stranded);
+    size_t room =
+        vr_subtract(stats.limit_bytes, vr_subtract(live + station->stranded, station->spilled));
     /* What callbacks kept may have been freed since. */
     if (!station->report.kept_bytes)
         station->live_before = live;

@@ -104,6 +104,7 @@ struct vr_station {
     /* Memory. */
     size_t budget, usable; /* the second leaves room for the pool's rounding */
     size_t stranded;       /* by others, as of when it last had no blocks */
+    size_t spilled;        /* the same: how much of their live and stranded is off the device */
     size_t own_bytes;      /* live in the pool */
     size_t live_before;    /* by others, when callbacks had kept nothing */
     size_t shadowed_items; /* for which the host is known to have room */
