@@ -53,6 +53,7 @@ static void help_has_an_example(void **state)
     assert_int_equal(RUN(&r, "replay", "-h"), 0);
     assert_contains(r.out, "Example:\n  vramp replay");
     assert_contains(r.out, "--find-limit");
+    assert_contains(r.out, "--spill SIZE");
     assert_string_equal(r.err, "");
     assert_int_equal(RUN(&r, "--version"), 0);
     assert_contains(r.out, text_at(RUN_JSON(&(run){0}, 0, "--version"), "version"));
@@ -76,6 +77,9 @@ static void bad_usage_exits_2_and_names_the_cause(void **state)
         {"--limit", "replay", trace, "--limit", "0"},
         {"--limit: '24' is less than", "replay", trace, "--limit", "24"},
         {"--slack", "replay", trace, "--slack", "-1G"},
+        {"--spill", "replay", trace, "--spill", "lots"},
+        {"--spill: '8' is less than", "replay", trace, "--spill", "8"},
+        {"leave out --plain or --spill", "replay", trace, "--spill=1G", "--plain"},
         {"--passes", "replay", trace, "--passes", "0"},
         {"--passes", "replay", trace, "--passes", "-1"},
         {"--passes", "replay", trace, "--passes", "2x"},
@@ -270,6 +274,45 @@ static void plain_and_slack_grow_instead_of_making_a_view(void **state)
                      96 * MIB);
 }
 
+static void spill_lets_a_trace_past_its_limit_finish(void **state)
+{
+    (void)state;
+    run r = {0};
+    const json_t *report =
+        RUN_JSON(&r, 0, "replay", small(), "--limit=32M", "--spill=64M", "--verify");
+    assert_true(json_is_true(json_object_get(report, "verified")));
+    assert_int_equal(count_at(report, "spill_limit_bytes"), 64 * MIB);
+    assert_int_equal(count_at(report, "peak_spilled_bytes"), 18 * MIB);
+    assert_int_equal(count_at(report, "peak_held_bytes"), 50 * MIB);
+    assert_int_equal(
+        count_at(json_array_get(json_object_get(report, "passes"), 0), "peak_spilled_bytes"),
+        18 * MIB);
+    RUN_JSON(&r, 0, "replay", many_streams(), "--limit=12M", "--spill=64M", "--verify");
+    assert_contains(
+        text_at(RUN_JSON(&r, 1, "replay", small(), "--limit=32M", "--spill=16M"), "error"),
+        "of at most 16.00 MiB");
+    assert_int_equal(RUN(&r, "replay", small(), "--spill=20M", "--limit=40M", "--find-limit"), 0);
+    assert_contains(r.out, "\nspilled       10.00 MiB");
+    assert_contains(r.out, "With --spill 20MiB, the least --limit is 30MiB");
+}
+
+static void the_spill_option_overrides_the_variable(void **state)
+{
+    (void)state;
+    run r = {.variable = "VRAMP_SPILL=1G"};
+    const json_t *report = RUN_JSON(&r, 0, "replay", small(), "--limit=32M", "--find-limit");
+    assert_int_equal(count_at(report, "spill_limit_bytes"), GIB);
+    assert_int_equal(count_at(report, "least_limit_bytes"), 2 * MIB);
+    assert_int_equal(count_at(RUN_JSON(&r, 1, "replay", small(), "--limit=32M", "--spill=0"),
+                              "spill_limit_bytes"),
+                     0);
+    assert_int_equal(
+        count_at(RUN_JSON(&r, 0, "replay", small(), "--plain", "--verify"), "spill_limit_bytes"),
+        0);
+    r.variable = "VRAMP_SPILL=lots";
+    assert_contains(text_at(RUN_JSON(&r, 2, "replay", small()), "error"), "VRAMP_SPILL");
+}
+
 static void verify_refuses_more_than_the_ram(void **state)
 {
     (void)state;
@@ -338,6 +381,8 @@ int main(void)
         cmocka_unit_test(the_host_has_80_gib_unless_the_limit_is_larger),
         cmocka_unit_test(verify_passes_on_many_streams),
         cmocka_unit_test(plain_and_slack_grow_instead_of_making_a_view),
+        cmocka_unit_test(spill_lets_a_trace_past_its_limit_finish),
+        cmocka_unit_test(the_spill_option_overrides_the_variable),
         cmocka_unit_test(verify_refuses_more_than_the_ram),
         cmocka_unit_test(a_recorded_replay_is_the_same_trace),
         cmocka_unit_test(lost_output_is_a_failure),

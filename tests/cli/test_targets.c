@@ -50,12 +50,26 @@ static void the_least_limit_is_tight_and_true(void **state)
     }
 }
 
+static void a_fifth_past_the_limit_spills_little_and_settles(void **state)
+{
+    const workload *w = *state;
+    run r = {0};
+    char limit[32];
+    uint64_t excess = w->peak_live_bytes / 6;
+    snprintf(limit, sizeof limit, "%" PRIu64, w->peak_live_bytes - excess);
+    const json_t *report = RUN_JSON(&r, 0, "replay", w->path, "--device=host", "--passes=3",
+                                    "--limit", limit, "--spill=8G");
+    assert_in_range(count_at(report, "peak_spilled_bytes"), excess, excess * 11 / 10);
+    assert_int_equal(count_at(report, "driver_calls"), 0);
+}
+
 int main(void)
 {
-    struct CMUnitTest tests[COUNT_OF(workloads) + 1] = {
+    struct CMUnitTest tests[COUNT_OF(workloads) + 2] = {
+        cmocka_unit_test_prestate(a_fifth_past_the_limit_spills_little_and_settles, &workloads[3]),
         cmocka_unit_test_prestate(the_least_limit_is_tight_and_true, &workloads[2])};
     for (size_t i = 0; i < COUNT_OF(workloads); i++)
-        tests[i + 1] = (struct CMUnitTest){.name = workloads[i].path,
+        tests[i + 2] = (struct CMUnitTest){.name = workloads[i].path,
                                            .test_func = holds_little_and_settles,
                                            .initial_state = &workloads[i]};
     return cmocka_run_group_tests(tests, harness_setup, harness_teardown);

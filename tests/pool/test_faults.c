@@ -1,11 +1,15 @@
 /* P18: every driver call and every host allocation of a scenario fails in turn, first once and then
  * for good. Each call must succeed or give a status; afterwards the pool must be whole, serve its
  * entire limit, and give everything back. */
+#include "pool/state.h"
 #include "support/fixture.h"
 
 #include <stdlib.h>
 
 #define LIMIT (24 * MIB)
+
+/* A mode beside the pool's flags: two thirds of LIMIT are spill. */
+#define SPILLS ((uint64_t)1 << 32)
 
 typedef struct scene {
     void *blocks[160];
@@ -127,14 +131,35 @@ static void play(scene *s)
     works(s, vramp_pool_set_limit(f.pool, LIMIT));
 }
 
+static void play_with_spill(scene *s)
+{
+    take(s, 4 * MIB, f.a);
+    size_t on_both = take(s, 10 * MIB, f.a), slot = take(s, 300, f.b);
+    works(s, vramp_pool_use(f.pool, s->blocks[on_both], f.b));
+    give(s, take(s, 3 * MIB, NULL), NULL);
+    give(s, on_both, f.a);
+    give(s, take(s, 9 * MIB, f.b), f.b);
+    give(s, slot, f.b);
+    for (int review = 0; review < 2; review++) {
+        f.pool->spill.review_at = 0;
+        works(s, vramp_pool_synchronize(f.pool));
+    }
+    give(s, take(s, 14 * MIB, f.a), f.a);
+    captured_blocks(s);
+    works(s, vramp_pool_trim(f.pool, LIMIT));
+}
+
 static bool run_scene(uint64_t flags, spy_fault fault)
 {
     scene s = {0};
     fixture_open(NULL);
     OK(vramp_stream_wrap(f.device, VRAMP_HANDLE_PER_THREAD, 0, &s.bare));
-    open_pool(LIMIT, flags);
+    size_t spill = flags == SPILLS ? LIMIT / 3 * 2 : 0;
+    flags &= ~SPILLS;
+    open_pool_with(
+        (vramp_pool_options){.limit_bytes = LIMIT - spill, .flags = flags, .spill_bytes = spill});
     spy_inject(fault);
-    play(&s);
+    (spill ? play_with_spill : play)(&s);
     bool met = spy_heal();
     OK(vramp_pool_check(f.pool));
     /* Plain chunks cannot be joined, so there a request of the scene is refused anyway. */
@@ -158,8 +183,10 @@ static bool run_lifetime(uint64_t flags, spy_fault fault)
     vramp_pool *pool = NULL;
     void *blocks[4] = {0};
     vramp_device_options host = {sizeof host, "host", 0, GIB};
-    vramp_pool_options options = {sizeof options, 8 * MIB, 4 * MIB, .flags = flags,
+    vramp_pool_options options = {sizeof options, 8 * MIB, 4 * MIB, .flags = flags & ~SPILLS,
                                   .largest_chunk_bytes = 2 * MIB};
+    if (flags == SPILLS)
+        options.limit_bytes = options.spill_bytes = 4 * MIB;
     spy_inject(fault);
     if (vramp_device_open(&host, &device) != VRAMP_OK) {
         REQUIRE(!device && spy_heal());
@@ -189,12 +216,12 @@ static bool run_lifetime(uint64_t flags, spy_fault fault)
 
 static void sweep(bool (*run)(uint64_t, spy_fault), bool in_driver, vramp_status status)
 {
-    static const uint64_t modes[] = {0, VRAMP_POOL_PLAIN, VRAMP_POOL_PINNED};
+    static const uint64_t modes[] = {0, VRAMP_POOL_PLAIN, VRAMP_POOL_PINNED, SPILLS};
     for (size_t i = 0; i < 2 * VR_COUNT(modes); i++) {
         spy_fault fault = {1, in_driver, i % 2, status};
         while (run(modes[i / 2], fault))
             fault.nth += THREAD_SANITIZED ? 7 : 1;
-        print_message("mode %u, %s: about %ld steps\n", (unsigned)modes[i / 2],
+        print_message("mode %zu, %s: about %ld steps\n", i / 2,
                       fault.for_good ? "for good" : "once", fault.nth - 1);
         REQUIRE(fault.nth > 10);
     }
@@ -240,5 +267,6 @@ int main(void)
         TEST(p18_a_growth_that_fails_half_way_leaves_nothing),
     };
     unsetenv("VRAMP_TRACE");
+    unsetenv("VRAMP_SPILL");
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

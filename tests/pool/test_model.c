@@ -6,9 +6,11 @@
  * - no two live blocks share a physical byte;
  * - whoever gets a byte is ordered after all its earlier users;
  * - nothing is unmapped before its users have finished;
- * - a request is refused only if it exceeds the limit less the chunks that live blocks touch.
+ * - a request is refused only if it exceeds the limit less the chunks that live blocks touch;
+ * - with spill, the same goes for limit and spill together, and nothing spills that the device
+ *   could have held.
  */
-#include "base/memory.h"
+#include "pool/state.h"
 #include "support/fixture.h"
 
 #include <stdlib.h>
@@ -16,7 +18,9 @@
 
 #define STREAMS 3
 #define LIMIT (96 * MIB)
+#define SPILL (32 * MIB) /* of LIMIT, in a pool that spills */
 #define MOST_BLOCKS 200
+#define ON_HOST ((uint64_t)1 << 62) /* in a chunk's number */
 
 typedef struct clock_vector {
     uint64_t of[STREAMS];
@@ -50,7 +54,8 @@ static struct {
     block blocks[MOST_BLOCKS];
     size_t count;
     uintptr_t next_address;
-    size_t refusals, in_views;
+    size_t refusals, in_views, on_both;
+    vramp_peak *uncached; /* keeps threads' caches off */
 } m;
 
 static void advance(clock_vector *clock, const clock_vector *other)
@@ -100,6 +105,13 @@ static vramp_status create(void *self, size_t bytes, uint64_t *chunk)
     (void)self, (void)bytes;
     *chunk = ++m.chunks << 32;
     return VRAMP_OK;
+}
+
+static vramp_status create_on_host(void *self, size_t bytes, uint64_t *chunk)
+{
+    vramp_status status = create(self, bytes, chunk);
+    *chunk |= ON_HOST;
+    return status;
 }
 
 static vramp_status release(void *self, uint64_t chunk)
@@ -201,6 +213,7 @@ static void install_driver(vramp_device *device)
     ops.address_reserve = reserve;
     ops.address_release = ops.access_set = accept_range;
     ops.chunk_create = create;
+    ops.host_chunk_create = create_on_host;
     ops.chunk_release = release;
     ops.chunk_map = map;
     ops.chunk_unmap = unmap;
@@ -256,7 +269,7 @@ static void drop_uses(const block *freed)
     m.uses.count = kept;
 }
 
-static size_t touched_bytes(void)
+static size_t touched_bytes(bool on_host_too)
 {
     size_t touched = 0;
     for (const extent *e = m.mappings.items; e < m.mappings.items + m.mappings.count; e++) {
@@ -265,7 +278,7 @@ static size_t touched_bytes(void)
             counted |= earlier->chunk == e->chunk;
         for (const use *u = m.uses.items; !counted && u < m.uses.items + m.uses.count; u++)
             in_use |= u->time == UINT64_MAX && same_bytes(&u->bytes, e);
-        touched += in_use ? e->size : 0;
+        touched += in_use && (on_host_too || !(e->chunk & ON_HOST)) ? e->size : 0;
     }
     return touched;
 }
@@ -275,24 +288,40 @@ static vramp_stream *stream_at(int index)
     return index < 0 ? NULL : m.streams[index];
 }
 
+/* Before the block's own uses are added. Cached slots, and idle chunks up to a sixteenth of the
+ * limit, may be passed over. */
+static void check_spilled(const block *b, bool promised)
+{
+    size_t spilled = 0, limit = LIMIT - SPILL;
+    extent part;
+    for (size_t i = 0; i < m.mappings.count; i++)
+        if (part_in(b, &m.mappings.items[i], &part) && part.chunk & ON_HOST)
+            spilled += part.size;
+    assert_int_equal(block_info(b->address).spilled_bytes, spilled);
+    if (spilled && promised && m.uncached)
+        REQUIRE(b->bytes + limit / 16 > limit - touched_bytes(false));
+    m.on_both += spilled && spilled < b->bytes;
+}
+
 static void allocate(bool promised)
 {
     block b = {.bytes = random_size(&m.seed, random_below(&m.seed, 2) ? 32 * MIB : 64 * KIB),
                .stream = (int)random_below(&m.seed, STREAMS + 1) - 1,
                .declared = -1};
     if (random_below(&m.seed, 40) == 0)
-        b.bytes = vr_max(LIMIT - touched_bytes(), 1);
+        b.bytes = vr_max(LIMIT - touched_bytes(true), 1);
     size_t alignment = (size_t)256 << (random_below(&m.seed, 8) ? 0 : random_below(&m.seed, 14));
     vramp_status status = vramp_pool_alloc_aligned(f.pool, b.bytes, alignment, stream_at(b.stream),
                                                    (void **)&b.address);
     if (status == VRAMP_ERROR_OVER_LIMIT) {
-        REQUIRE(!promised || b.bytes > LIMIT - touched_bytes());
+        REQUIRE(!promised || b.bytes > LIMIT - touched_bytes(true));
         m.refusals++;
         return;
     }
     OK(status);
     REQUIRE((uintptr_t)b.address % alignment == 0);
     m.in_views += block_info(b.address).in_view != 0;
+    check_spilled(&b, promised);
     clock_vector known = m.finished;
     if (b.stream >= 0)
         advance(&known, &m.clocks[b.stream]);
@@ -348,6 +377,8 @@ static void step(bool promised)
     uint64_t what = random_below(&m.seed, 200);
     if (what == 0)
         OK(vramp_pool_trim(f.pool, random_below(&m.seed, LIMIT)));
+    else if (what == 1 && f.pool->spilled)
+        f.pool->spill.review_at = 0;
     else if (what < 12 && m.count)
         declare(&m.blocks[random_below(&m.seed, m.count)]);
     else if (m.count == MOST_BLOCKS || (m.count && what < 96))
@@ -357,7 +388,7 @@ static void step(bool promised)
     OK(vramp_pool_check(f.pool));
 }
 
-static void run(uint64_t seed)
+static void run(uint64_t seed, size_t spill)
 {
     bool never_wait = seed % 4 == 3;
     vramp_stream *owner;
@@ -365,8 +396,9 @@ static void run(uint64_t seed)
     memset(&m, 0, sizeof m);
     m.seed = seed;
     m.next_address = ((uintptr_t)1 << 44) - 6 * MIB;
-    OK(vramp_device_open(&(vramp_device_options){sizeof(vramp_device_options), "host", LIMIT, GIB},
-                         &f.device));
+    OK(vramp_device_open(
+        &(vramp_device_options){sizeof(vramp_device_options), "host", LIMIT - spill, GIB},
+        &f.device));
     install_driver(f.device);
     for (int i = 0; i < STREAMS - 1; i++)
         OK(vramp_stream_create(f.device, &m.streams[i]));
@@ -374,7 +406,10 @@ static void run(uint64_t seed)
     OK(vramp_stream_wrap(f.device, vramp_stream_handle(owner), VRAMP_STREAM_BARE,
                          &m.streams[STREAMS - 1]));
     open_pool_with((vramp_pool_options){.slack_bytes = seed % 3 * 16 * MIB,
-                                        .flags = never_wait ? VRAMP_POOL_NEVER_WAIT : 0});
+                                        .flags = never_wait ? VRAMP_POOL_NEVER_WAIT : 0,
+                                        .spill_bytes = spill});
+    if (spill && seed % 2 == 0)
+        OK(vramp_peak_begin(f.pool, &m.uncached));
     for (int i = 0; i < 2500; i++)
         step(!never_wait);
     REQUIRE(!never_wait || m.in_views == 0);
@@ -392,22 +427,42 @@ static void run(uint64_t seed)
 }
 
 /* VRAMP_TEST_SEEDS asks for a longer run. */
+static uint64_t seeds_or(uint64_t usual)
+{
+    const char *asked = getenv("VRAMP_TEST_SEEDS");
+    return asked ? strtoull(asked, NULL, 10) : THREAD_SANITIZED ? usual / 4 : usual;
+}
+
 static void the_pool_agrees_with_the_model(void **state)
 {
     (void)state;
-    const char *asked = getenv("VRAMP_TEST_SEEDS");
-    uint64_t seeds = asked ? strtoull(asked, NULL, 10) : THREAD_SANITIZED ? 2 : 8;
+    uint64_t seeds = seeds_or(8);
     size_t refusals = 0, in_views = 0;
     for (uint64_t seed = 0; seed < seeds; seed++) {
-        run(seed);
+        run(seed, 0);
         refusals += m.refusals;
         in_views += m.in_views;
     }
     REQUIRE(refusals > 10 * seeds && in_views > 10 * seeds);
 }
 
+static void a_pool_that_spills_agrees_too(void **state)
+{
+    (void)state;
+    uint64_t seeds = seeds_or(4);
+    size_t refusals = 0, on_both = 0;
+    for (uint64_t seed = 0; seed < seeds; seed++) {
+        run(seed, SPILL);
+        refusals += m.refusals;
+        on_both += m.on_both;
+    }
+    REQUIRE(refusals > 10 * seeds && on_both > 5 * seeds);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_pool_agrees_with_the_model)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_pool_agrees_with_the_model),
+                                       cmocka_unit_test(a_pool_that_spills_agrees_too)};
+    unsetenv("VRAMP_SPILL");
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

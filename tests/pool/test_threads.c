@@ -99,6 +99,9 @@ static void meddle(void)
     OK(vramp_pool_check(f.pool));
     OK(vramp_pool_walk(f.pool, count_block, &count));
     REQUIRE(stats().held_bytes <= 32 * MIB && count <= THREADS * KEPT + VR_COUNT(shared.items));
+    vr_lock(f.pool);
+    f.pool->spill.review_at = 0;
+    vr_unlock(f.pool);
     usleep(3000);
     OK(vramp_peak_begin(f.pool, &peak));
     OK(vramp_pool_trim(f.pool, 16 * MIB));
@@ -109,12 +112,13 @@ static void meddle(void)
 static void threads_share_a_tight_pool(void **state)
 {
     (void)state;
-    /* The second round is as on a kernel without membarrier. */
-    for (int round = 0; round < 2; round++) {
+    /* The second round is as on a kernel without membarrier. In the third, a quarter is spill. */
+    for (int round = 0; round < 3; round++) {
         pthread_t threads[THREADS];
         uint64_t seed = 0;
-        open_pool(32 * MIB, 0);
-        f.pool->fenced_caches |= round;
+        size_t spill = round == 2 ? 8 * MIB : 0;
+        open_pool_with((vramp_pool_options){.limit_bytes = 32 * MIB - spill, .spill_bytes = spill});
+        f.pool->fenced_caches |= round == 1;
         shared.working = THREADS;
         for (uintptr_t i = 0; i < THREADS; i++)
             REQUIRE(pthread_create(&threads[i], NULL, work, (void *)i) == 0);
@@ -126,6 +130,7 @@ static void threads_share_a_tight_pool(void **state)
             retire(&shared.items[i], f.a, &seed);
         assert_int_equal(shared.faults, 0);
         assert_int_equal(stats().live_bytes, 0);
+        assert_int_equal(stats().peak_spilled_bytes, spill);
         alloc_on(32 * MIB, f.a);
         close_pool();
     }
