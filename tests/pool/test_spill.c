@@ -194,8 +194,10 @@ static void chunks_that_small_blocks_have_left_are_preferred_too(void **state)
     for (size_t i = 0; i < VR_COUNT(blocks); i++)
         blocks[i] = alloc_on(LIMIT / VR_COUNT(blocks), f.a);
     free_on(alloc_on(8 * MIB, f.a), f.a);
+    /* Every second chunk is left, so no hole is large enough. */
     for (size_t i = 0; i < VR_COUNT(blocks); i++)
-        free_on(blocks[i], f.a);
+        if (i % 8)
+            free_on(blocks[i], f.a);
     REQUIRE(stats().spilled_idle_bytes == 8 * MIB && spilled(alloc_on(8 * MIB, f.a)) == 0);
 }
 
