@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS base/*.c device/*.c pool/*.c job/*.c)
+file(GLOB sources CONFIGURE_DEPENDS base/*.c device/*.c pool/*.c job/*.c managed/*.c)
 
 add_library(vramp SHARED ${sources})
 add_library(vramp_static STATIC ${sources})

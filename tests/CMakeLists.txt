@@ -9,6 +9,9 @@ target_link_libraries(test_support PUBLIC vramp_static PkgConfig::CMOCKA Threads
 add_library(test_job_support STATIC job/geometry.c job/trial.c)
 target_link_libraries(test_job_support PUBLIC test_support PkgConfig::JANSSON)
 
+add_library(test_managed_support STATIC managed/rig.c)
+target_link_libraries(test_managed_support PUBLIC test_support)
+
 # With BOTH, a suite runs a second time on a GPU, and is a reported skip without one.
 function(add_suite folder name)
     set(suite ${folder}_${name})
@@ -59,6 +62,15 @@ add_suite(job report)
 add_suite(job large)
 add_suite(job faults)
 add_suite(job property BOTH)
+add_suite(managed state)
+add_suite(managed moves BOTH)
+add_suite(managed waits BOTH)
+add_suite(managed eviction BOTH)
+add_suite(managed devices BOTH)
+add_suite(managed process BOTH)
+add_suite(managed signals BOTH)
+add_suite(managed faults BOTH)
+add_suite(managed model BOTH)
 
 add_subdirectory(cli)
 add_subdirectory(gpu)

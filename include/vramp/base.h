@@ -36,7 +36,8 @@ typedef enum vramp_status {
     VRAMP_ERROR_FORKED = 10,       /* the handle belongs to the parent of this process */
     VRAMP_ERROR_FILE = 11,         /* a file could not be opened or written */
     VRAMP_ERROR_CALLBACK = 12,     /* for a callback of yours to return, when its own work fails */
-    VRAMP_ERROR_CANCELLED = 13     /* a job was cancelled */
+    VRAMP_ERROR_CANCELLED = 13,    /* a job was cancelled */
+    VRAMP_ERROR_TIMEOUT = 14       /* managed memory stayed acquired, or busy, for too long */
 } vramp_status;
 
 /* The library's version, such as "0.1.0". The text is static. */

@@ -5,6 +5,7 @@
 #include <vramp/base.h>
 #include <vramp/device.h>
 #include <vramp/job.h>
+#include <vramp/managed.h>
 #include <vramp/pool.h>
 
 #endif

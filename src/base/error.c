@@ -45,6 +45,8 @@ const char *vramp_status_text(vramp_status status)
         return "a callback failed";
     case VRAMP_ERROR_CANCELLED:
         return "cancelled";
+    case VRAMP_ERROR_TIMEOUT:
+        return "timed out";
     }
     return "unknown status";
 }

@@ -128,6 +128,16 @@ static vramp_status access_set(void *self, uintptr_t address, size_t bytes)
     return CALL(self, cuMemSetAccess, address, bytes, &access, 1);
 }
 
+static vramp_status peer_query(void *self, int ordinal, bool *reaches)
+{
+    int ours = ((cuda *)self)->device, theirs = 0, possible = 1;
+    VR_TRY(CALL_WITHOUT_CONTEXT(cuDeviceGet, &theirs, ordinal));
+    if (theirs != ours)
+        VR_TRY(CALL_WITHOUT_CONTEXT(cuDeviceCanAccessPeer, &possible, ours, theirs));
+    *reaches = possible != 0;
+    return VRAMP_OK;
+}
+
 static vramp_status plain_alloc(void *self, size_t bytes, uintptr_t *address)
 {
     return CALL(self, cuMemAlloc, address, bytes);
@@ -384,6 +394,8 @@ static const vr_driver_ops ops = {
     .chunk_map = chunk_map,
     .chunk_unmap = chunk_unmap,
     .access_set = access_set,
+    .peer_query = peer_query,
+    .peer_admit = access_set,
     .host_chunk_create = host_chunk_create,
     .plain_alloc = plain_alloc,
     .plain_free = plain_free,

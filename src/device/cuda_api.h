@@ -84,6 +84,7 @@ typedef struct vr_cu_copy_2d {
     X(cuDeviceGet, int *, int) \
     X(cuDeviceGetName, char *, int, int) \
     X(cuDeviceGetAttribute, int *, int, int) \
+    X(cuDeviceCanAccessPeer, int *, int, int) \
     X(cuDevicePrimaryCtxRetain, void **, int) \
     X(cuDevicePrimaryCtxRelease, int) \
     X(cuCtxGetCurrent, void **) \

@@ -72,6 +72,11 @@ typedef struct vr_driver_ops {
      * VRAMP_ERROR_HOST_MEMORY, but a cgroup's limit kills instead: ask vr_ram_available first. */
     vramp_status (*host_chunk_create)(void *self, size_t bytes, uint64_t *chunk);
 
+    /* Whether copies on this device can read the chunks of the backend's device `ordinal` directly;
+     * and then letting them, for whole mappings, until those are unmapped. */
+    vramp_status (*peer_query)(void *self, int ordinal, bool *reaches);
+    vramp_status (*peer_admit)(void *self, uintptr_t address, size_t bytes);
+
     /* Both frees wait for the whole device. */
     vramp_status (*plain_alloc)(void *self, size_t bytes, uintptr_t *address);
     vramp_status (*plain_free)(void *self, uintptr_t address);

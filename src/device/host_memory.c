@@ -268,6 +268,22 @@ static vramp_status access_set(void *self, uintptr_t address, size_t bytes)
     return LOCKED(self, open_mappings(self, address, bytes));
 }
 
+/* Another `host` device's chunks are ordinary memory to this one. */
+static vramp_status peer_query(void *self, int ordinal, bool *reaches)
+{
+    (void)self, (void)ordinal;
+    *reaches = true;
+    return VRAMP_OK;
+}
+
+static vramp_status peer_admit(void *self, uintptr_t address, size_t bytes)
+{
+    (void)self;
+    if (address % VR_CHUNK_UNIT || !whole_units(bytes))
+        return vr_host_refuse("%zu bytes at %p are not whole mappings", bytes, (void *)address);
+    return VRAMP_OK;
+}
+
 static vramp_status add_allocation(vr_host *host, vr_host_kind kind, size_t bytes,
                                    uintptr_t *address)
 {
@@ -406,6 +422,8 @@ void vr_host_memory_ops(vr_driver_ops *ops)
     ops->chunk_map = chunk_map;
     ops->chunk_unmap = chunk_unmap;
     ops->access_set = access_set;
+    ops->peer_query = peer_query;
+    ops->peer_admit = peer_admit;
     ops->host_chunk_create = host_chunk_create;
     ops->plain_alloc = plain_alloc;
     ops->plain_free = plain_free;

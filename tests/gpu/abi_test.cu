@@ -91,6 +91,7 @@ using Toolkit_cuDeviceGetCount = PFN_cuDeviceGetCount_v2000;
 using Toolkit_cuDeviceGet = PFN_cuDeviceGet_v2000;
 using Toolkit_cuDeviceGetName = PFN_cuDeviceGetName_v2000;
 using Toolkit_cuDeviceGetAttribute = PFN_cuDeviceGetAttribute_v2000;
+using Toolkit_cuDeviceCanAccessPeer = PFN_cuDeviceCanAccessPeer_v4000;
 using Toolkit_cuDevicePrimaryCtxRetain = PFN_cuDevicePrimaryCtxRetain_v7000;
 using Toolkit_cuDevicePrimaryCtxRelease = PFN_cuDevicePrimaryCtxRelease_v11000;
 using Toolkit_cuCtxGetCurrent = PFN_cuCtxGetCurrent_v4000;

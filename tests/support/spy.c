@@ -47,6 +47,11 @@ void spy_inject_anywhere(spy_fault wanted)
     spy_inject(wanted);
 }
 
+void spy_spare(bool spared)
+{
+    injecting_thread = !spared;
+}
+
 bool spy_heal(void)
 {
     atomic_store(&armed, false);
@@ -161,6 +166,11 @@ static vramp_status access_set(void *self, uintptr_t address, size_t bytes)
     return count(FORWARD(access_set, address, bytes), NULL, 0);
 }
 
+static vramp_status peer_admit(void *self, uintptr_t address, size_t bytes)
+{
+    return count(FORWARD(peer_admit, address, bytes), NULL, 0);
+}
+
 static vramp_status plain_alloc(void *self, size_t bytes, uintptr_t *address)
 {
     return count(FORWARD(plain_alloc, bytes, address), &spy.allocations, 1);
@@ -190,6 +200,22 @@ static vramp_status pinned_free(void *self, uintptr_t address)
 {
     VR_TRY(forbid_in_capture(NULL));
     return count_free(FORWARD(pinned_free, address));
+}
+
+static vramp_status pin(void *self, void *memory, size_t bytes)
+{
+    if (spy.largest_registration && bytes > spy.largest_registration)
+        return vr_fail(VRAMP_ERROR_HOST_MEMORY, "cannot pin so much");
+    VR_TRY(spy.inner.ops->pin(self, memory, bytes));
+    spy.pins++;
+    return VRAMP_OK;
+}
+
+static vramp_status unpin(void *self, void *memory)
+{
+    VR_TRY(spy.inner.ops->unpin(self, memory));
+    spy.pins--;
+    return VRAMP_OK;
 }
 
 static vramp_status stream_create(void *self, void **stream)
@@ -353,10 +379,13 @@ void spy_attach(vramp_device *device)
     ops.chunk_map = chunk_map;
     ops.chunk_unmap = chunk_unmap;
     ops.access_set = access_set;
+    ops.peer_admit = peer_admit;
     ops.plain_alloc = plain_alloc;
     ops.plain_free = plain_free;
     ops.pinned_alloc = pinned_alloc;
     ops.pinned_free = pinned_free;
+    ops.pin = pin;
+    ops.unpin = unpin;
     ops.stream_create = stream_create;
     ops.stream_destroy = stream_destroy;
     ops.stream_call = stream_call;

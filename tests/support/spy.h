@@ -15,6 +15,8 @@ typedef struct spy_state {
     atomic_long bytes_copied;
     atomic_long memory_queries;
     atomic_long streams; /* made, less those destroyed */
+    atomic_long pins;    /* likewise; failed only by largest_registration */
+    size_t largest_registration;
     atomic_long reserved_bytes, chunks, mappings, allocations;
     atomic_long ruined_captures;                /* calls that CUDA would have answered so */
     size_t largest_reservation, largest_pinned; /* 0: any */
@@ -40,6 +42,9 @@ void spy_inject_anywhere(spy_fault wanted);
 
 /* Stops failing, and says whether the fault was reached. */
 bool spy_heal(void);
+
+/* Spares the calling thread's own calls from an injected fault, or stops sparing them. */
+void spy_spare(bool spared);
 
 /* Fills and comparisons on capturing streams are kept in the graph instead of being run. */
 typedef struct spy_graph {

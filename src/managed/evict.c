@@ -1,0 +1,141 @@
+/* Choosing a chunk to give up, and writing back its dirty pages. */
+#include "base/clock.h"
+#include "managed/state.h"
+
+/* Chunks that are compared for one eviction, once one of them will do. */
+#define SAMPLE 512
+
+/* What was used within this part of a side's chunks is likely to be running still. */
+#define RECENT_PART 8
+
+/* Best first. Work on the asker's own stream comes before the asker's anyway, so it is waited for:
+ * otherwise a CPU that runs ahead would always evict the oldest. */
+typedef enum rank {
+    AT_HAND,
+    RECENT,
+    BUSY_ELSEWHERE,
+    CLAIMED, /* by a lease that waits, and goes after the asker */
+    KEPT
+} rank;
+
+static bool lies_on(const vr_use *use, const vr_backing *backing)
+{
+    return use->lease->side == backing->side && use->lease->stage != VR_OVER &&
+           vr_extents_meet(vr_use_units(use), backing->units);
+}
+
+static rank rank_of_use(vr_lease *asker, const vr_backing *backing, vr_lease *user, bool may_wait)
+{
+    if (user->stage == VR_HELD)
+        return KEPT;
+    if (user == asker)
+        return vr_room_unwanted(asker, backing) ? CLAIMED : KEPT;
+    if (user->stage == VR_WAITING)
+        return vr_lease_yields(asker, user) ? KEPT : CLAIMED;
+    if (may_wait && (user->purpose == VR_FOR_MOVE || user->stream_id == asker->stream_id))
+        return AT_HAND;
+    if (vr_lease_poll(user) == VRAMP_OK)
+        return AT_HAND;
+    return may_wait ? BUSY_ELSEWHERE : KEPT;
+}
+
+static rank rank_of(vr_lease *asker, const vr_backing *backing, bool may_wait)
+{
+    const vr_side *side = backing->side;
+    uint64_t age = side->managed->now - backing->history.last;
+    rank worst = age * RECENT_PART < side->backed_bytes / VR_CHUNK_UNIT ? RECENT : AT_HAND;
+    const vr_use *use;
+    LIST_FOREACH (use, &backing->buffer->uses, link) {
+        rank each =
+            lies_on(use, backing) ? rank_of_use(asker, backing, use->lease, may_wait) : worst;
+        worst = each > worst ? each : worst;
+    }
+    vr_extent pages = vr_units_pages(backing->buffer, backing->units), run;
+    return !may_wait && vr_coherence_next(&backing->buffer->state, VR_DOWNLOAD, &pages, &run)
+               ? KEPT
+               : worst;
+}
+
+static vr_backing *choose(vr_lease *asker, bool may_wait)
+{
+    vr_side *side = asker->side;
+    uint64_t now = side->managed->now, best_score = 0;
+    vr_backing *best = NULL, *backing;
+    rank best_rank = KEPT;
+    size_t seen = 0;
+    TAILQ_FOREACH (backing, &side->backings, link) {
+        if (++seen > SAMPLE && best_rank == AT_HAND)
+            break;
+        uint64_t score = vr_history_distance(&backing->history, now, side->usual_interval);
+        if (best_rank == AT_HAND && score <= best_score)
+            continue;
+        rank its_rank = rank_of(asker, backing, may_wait);
+        /* Of those that may be running, the oldest ends first. */
+        if (its_rank != AT_HAND)
+            score = now - backing->history.last;
+        if (its_rank < best_rank || (its_rank == best_rank && best && score > best_score)) {
+            best = backing;
+            best_rank = its_rank;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+/* The next eviction compares other chunks. */
+static void rotate(vr_side *side)
+{
+    for (size_t i = 0; i < SAMPLE / 4 && !TAILQ_EMPTY(&side->backings); i++) {
+        vr_backing *first = TAILQ_FIRST(&side->backings);
+        TAILQ_REMOVE(&side->backings, first, link);
+        TAILQ_INSERT_TAIL(&side->backings, first, link);
+    }
+}
+
+vramp_status vr_evict(vr_backing *backing)
+{
+    vr_buffer *buffer = backing->buffer;
+    const vr_use *use;
+    LIST_FOREACH (use, &buffer->uses, link)
+        if (use->lease->stage == VR_QUEUED && lies_on(use, backing))
+            VR_TRY(vr_lease_poll(use->lease));
+    VR_TRY(
+        vr_move_start(backing->side, buffer, vr_units_pages(buffer, backing->units), VR_DOWNLOAD));
+    vr_backing_drop(backing);
+    return vr_husks_clear(buffer->managed);
+}
+
+vramp_status vr_evict_for(vr_lease *asker, bool may_wait)
+{
+    vr_backing *victim = choose(asker, may_wait);
+    if (!victim)
+        return VRAMP_OK;
+    size_t bytes = vr_units_bytes(victim->units);
+    VR_TRY(vr_evict(victim));
+    asker->managed->stats.bytes_evicted += bytes;
+    rotate(asker->side);
+    return VR_WORKED;
+}
+
+size_t vr_evict_for_others(void *member, size_t bytes, bool may_wait)
+{
+    vr_side *side = member;
+    vr_lease asker = {.managed = side->managed, .side = side, .serial = vr_serial()};
+    size_t wanted = vr_multiply(vr_divide_up(bytes, VR_CHUNK_UNIT), VR_CHUNK_UNIT), room = 0;
+    vr_managed_lock();
+    size_t before = side->backed_bytes;
+    vr_husks_clear(side->managed);
+    /* One chunk at least: the asker has failed, whatever room there seems to be. */
+    for (double since = vr_seconds(); vr_seconds() - since < side->managed->options.work_seconds;) {
+        vramp_status status = vr_evict_for(&asker, may_wait);
+        if (!vr_unfinished(status) || (side->backed_bytes < before &&
+                                       (vr_room_left(side, &room) != VRAMP_OK || room >= wanted)))
+            break;
+        if (status == VR_WORKED)
+            since = vr_seconds();
+        vr_managed_pause(status, since);
+    }
+    size_t in_use = side->backed_bytes;
+    vr_managed_unlock();
+    return in_use;
+}

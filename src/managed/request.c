@@ -1,0 +1,78 @@
+/* Taking a lease through its steps, within its time.
+ *
+ * A pass goes through its ranges and prepares them. Others may undo that whenever the lock is
+ * dropped, so it ends only with a pass that found nothing to do. Nobody relies on a prefetch, and
+ * one pass is all that it gets.
+ */
+#include "base/clock.h"
+#include "managed/state.h"
+
+static vramp_status advance(vr_lease *lease)
+{
+    VR_TRY(lease->purpose == VR_FOR_FAULT ? vr_fault_admit(lease) : vr_lease_admit(lease));
+    /* The CPU should reach its own data even when the device has failed for good. */
+    if (lease->side || lease->purpose == VR_FOR_DISCARD)
+        VR_TRY(vr_moves_settle(lease->managed));
+    if (lease->purpose == VR_FOR_DISCARD)
+        return VRAMP_OK;
+    vr_progress *progress = &lease->progress;
+    for (;;) {
+        for (; progress->index < lease->count; progress->index++) {
+            const vr_use *use = &lease->uses[progress->index];
+            VR_TRY(lease->side ? vr_device_prepare(lease, use) : vr_host_prepare(lease, use));
+            progress->at = progress->ahead = 0;
+        }
+        if (!progress->interrupted || lease->purpose == VR_FOR_PREFETCH)
+            return lease->side ? vr_device_finish(lease) : vr_host_finish(lease);
+        progress->index = 0;
+        progress->interrupted = false;
+    }
+}
+
+static vramp_status give_up(const vr_lease *lease, double seconds)
+{
+    vramp_status status = VRAMP_ERROR_TIMEOUT;
+    if (lease->progress.blocker)
+        vr_use_blame(status, lease->progress.blocker);
+    else if (lease->room.starved != VRAMP_OK)
+        status = lease->room.starved;
+    else
+        vr_error_set(0, "copies or evictions for %s have not finished",
+                     vr_buffer_describe(lease->uses[0].buffer).text);
+    vr_error_prefix("gave up after %g s", seconds);
+    return status;
+}
+
+vramp_status vr_lease_step(vr_lease *lease)
+{
+    vr_leases_collect();
+    vr_shared.tick++;
+    lease->room.starved = VRAMP_OK;
+    vr_progress *progress = &lease->progress;
+    vramp_status status = advance(lease);
+    progress->interrupted = true;
+    if (status != VR_BLOCKED)
+        progress->blocked_since = 0;
+    if (status != VR_BUSY && status != VR_BLOCKED) {
+        progress->busy_since = 0;
+        return status;
+    }
+    double now = vr_seconds();
+    if (!progress->busy_since)
+        progress->busy_since = now;
+    if (status == VR_BLOCKED && !progress->blocked_since)
+        progress->blocked_since = now;
+    const vramp_managed_options *options = &lease->managed->options;
+    double allowed = status == VR_BLOCKED ? options->lease_seconds : options->work_seconds;
+    double since = status == VR_BLOCKED ? progress->blocked_since : progress->busy_since;
+    return now - since > allowed ? give_up(lease, allowed) : status;
+}
+
+vramp_status vr_lease_await(vr_lease *lease)
+{
+    vr_lease_displace(lease);
+    vramp_status status;
+    while (vr_unfinished(status = vr_lease_step(lease)))
+        vr_managed_pause(status, lease->progress.busy_since);
+    return status;
+}

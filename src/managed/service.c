@@ -1,0 +1,198 @@
+/* The thread that serves faults, and goes on with prefetches that had to wait. It takes one step
+ * of each in turn, so none holds up another. It runs while any vramp_managed exists. */
+#include "base/clock.h"
+#include "managed/fault.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Time for a thread to wake and make its access, which may need a second page. */
+#define LINGER_SECONDS 250e-6
+
+static struct {
+    pthread_mutex_t lock; /* of the next two */
+    unsigned users;
+    pthread_t thread;
+    bool stopping;
+    vr_leases leases;
+} service = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void forget_parent(void)
+{
+    pthread_mutex_init(&service.lock, NULL);
+    service.users = 0;
+}
+
+__attribute__((constructor(101))) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_parent);
+}
+
+/* Drops the lock. */
+static void fail(vr_fault *fault, const vramp_managed *managed, vramp_status status)
+{
+    vramp_managed_options options = managed->options;
+    vr_failure failure = {0};
+    vr_failure_keep(&failure, status);
+    vr_managed_unlock();
+    bool again = options.on_stuck && options.on_stuck(options.context, status, failure.message);
+    if (!options.on_stuck)
+        vr_fault_report(failure.message);
+    vr_fault_answer(fault, again ? VR_FAULT_RETRY : VR_FAULT_REFUSED);
+    vr_managed_lock();
+}
+
+/* An access that faults on a page which it was given, and has kept, needs more: so a read was
+ * really a write, and a write was a jump. */
+static vr_level level_needed(const vr_fault *fault, const vr_buffer *buffer)
+{
+    const vr_grant *last = &fault->grant;
+    if (last->page != fault->address / VR_PAGE || last->closed_at != buffer->closed_at)
+        return fault->writes ? VR_WRITABLE : VR_READABLE;
+    return last->level == VR_READABLE ? VR_WRITABLE : VR_CLOSED;
+}
+
+static void begin(vr_fault *fault)
+{
+    vr_buffer *buffer = vr_buffer_at(fault->address);
+    vr_level level = buffer ? level_needed(fault, buffer) : VR_CLOSED;
+    size_t page = buffer ? (fault->address - buffer->home) / VR_PAGE : 0;
+    if (level == VR_CLOSED || page >= buffer->page_count) {
+        vr_fault_answer(fault, VR_FAULT_REFUSED);
+        return;
+    }
+    vr_lease *lease = vr_lease_new(buffer->managed, NULL, VR_FOR_FAULT, 1);
+    if (!lease) {
+        fail(fault, buffer->managed, vr_fail_memory());
+        return;
+    }
+    lease->fault = fault;
+    lease->thread = fault->thread;
+    vr_lease_add(lease,
+                 vr_use_of_pages(buffer, (vr_extent){page, page + 1},
+                                 level == VR_WRITABLE ? VRAMP_ACCESS_WRITE : VRAMP_ACCESS_READ));
+    buffer->managed->stats.faults++;
+    vr_lease_displace(lease);
+    TAILQ_INSERT_TAIL(&service.leases, lease, link);
+}
+
+static void grant(vr_lease *lease)
+{
+    vr_use *use = &lease->uses[0];
+    vr_fault *fault = lease->fault;
+    fault->grant = (vr_grant){fault->address / VR_PAGE, use->buffer->closed_at, vr_use_level(use)};
+    vr_fault_narrow(lease);
+    lease->fault = NULL;
+    lease->stage = VR_LINGERING;
+    lease->lingers_until = vr_seconds() + LINGER_SECONDS;
+    vr_fault_answer(fault, VR_FAULT_RETRY);
+}
+
+/* VRAMP_OK if it can be freed. May drop the lock. */
+static vramp_status tend(vr_lease *lease)
+{
+    if (lease->stage == VR_LINGERING)
+        return vr_seconds() < lease->lingers_until ? VR_BUSY : VRAMP_OK;
+    if (lease->stage == VR_OVER) {
+        if (lease->fault)
+            vr_fault_answer(lease->fault, VR_FAULT_RETRY);
+        return VRAMP_OK;
+    }
+    vramp_status status = vr_lease_step(lease);
+    if (vr_unfinished(status))
+        return status;
+    if (lease->fault && status == VRAMP_OK) {
+        grant(lease);
+        return VR_WORKED;
+    }
+    vr_lease_withdraw(lease);
+    if (lease->fault)
+        fail(lease->fault, lease->managed, status);
+    return VRAMP_OK;
+}
+
+/* Whether any got further. Only this thread takes leases out of the list. */
+static bool tend_all(void)
+{
+    bool worked = false;
+    for (vr_fault *fault; (fault = vr_fault_take()) != NULL;)
+        begin(fault);
+    for (vr_lease *lease = TAILQ_FIRST(&service.leases), *next; lease; lease = next) {
+        vramp_status status = tend(lease);
+        worked |= status == VR_WORKED;
+        next = TAILQ_NEXT(lease, link);
+        if (status == VRAMP_OK) {
+            TAILQ_REMOVE(&service.leases, lease, link);
+            vr_lease_free(lease);
+        }
+    }
+    return worked;
+}
+
+static void *run(void *unused)
+{
+    vr_managed_lock();
+    double since = 0;
+    unsigned seen = 0;
+    for (;;) {
+        unsigned news = vr_service_news();
+        bool worked = tend_all();
+        if (worked || news != seen)
+            since = vr_seconds();
+        seen = news;
+        bool idle = TAILQ_EMPTY(&service.leases);
+        if (idle && service.stopping)
+            break;
+        if (worked) {
+            vr_managed_pause(VR_WORKED, since);
+            continue;
+        }
+        vr_managed_unlock();
+        vr_service_sleep(news, idle ? INFINITY : vr_poll_seconds(vr_seconds() - since));
+        vr_managed_lock();
+    }
+    vr_managed_unlock();
+    return unused;
+}
+
+vramp_status vr_service_retain(void)
+{
+    vramp_status status = VRAMP_OK;
+    pthread_mutex_lock(&service.lock);
+    if (service.users == 0) {
+        service.stopping = false;
+        TAILQ_INIT(&service.leases);
+        status = vr_thread_start(&service.thread, run, NULL);
+    }
+    service.users += status == VRAMP_OK;
+    pthread_mutex_unlock(&service.lock);
+    return status;
+}
+
+void vr_service_release(void)
+{
+    pthread_mutex_lock(&service.lock);
+    if (--service.users == 0) {
+        vr_managed_lock();
+        service.stopping = true;
+        vr_managed_unlock();
+        vr_service_wake();
+        pthread_join(service.thread, NULL);
+    }
+    pthread_mutex_unlock(&service.lock);
+}
+
+void vr_service_adopt(vr_lease *lease)
+{
+    lease->progress.in_background = true;
+    TAILQ_INSERT_TAIL(&service.leases, lease, link);
+    vr_service_wake();
+}
+
+void vr_service_forget(const vramp_managed *managed)
+{
+    vr_lease *lease;
+    TAILQ_FOREACH (lease, &service.leases, link)
+        if (lease->managed == managed)
+            vr_lease_withdraw(lease);
+}

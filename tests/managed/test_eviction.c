@@ -1,0 +1,273 @@
+/* More data than the device holds, alone and beside a pool. */
+#include "managed/rig.h"
+
+#include <unistd.h>
+
+#define UNIT (2 * MIB)
+
+static char *data;
+
+static void open_with_data(size_t limit, size_t bytes)
+{
+    open_managed(limit, (vramp_managed_options){0});
+    data = new_buffer(bytes);
+}
+
+static void one_buffer_may_be_larger_than_the_device(void **state)
+{
+    (void)state;
+    open_with_data(8 * MIB, 33 * MIB);
+    for (uint32_t i = 0; i < 11; i++) {
+        device_writes(data + i * 3 * MIB, 3 * MIB, i + 1, i % 2 ? f.a : f.b);
+        REQUIRE(f.device->memory.used <= 8 * MIB);
+    }
+    for (uint32_t i = 0; i < 11; i++)
+        device_reads(data + i * 3 * MIB, 3 * MIB, i + 1, f.a);
+    for (uint32_t i = 0; i < 11; i++)
+        REQUIRE(host_has(data + i * 3 * MIB, 3 * MIB, i + 1));
+    REQUIRE(counters().bytes_to_host == 33 * MIB && counters().bytes_evicted >= 50 * MIB);
+}
+
+static void clean_chunks_are_evicted_for_free_and_dirty_pages_alone_written_back(void **state)
+{
+    (void)state;
+    open_with_data(4 * MIB, 12 * MIB);
+    host_writes(data, 12 * MIB, 1);
+    device_reads(data, 4 * MIB, 1, f.a);
+    device_reads(data + 4 * MIB, 4 * MIB, 1, f.a);
+    REQUIRE(counters().bytes_to_host == 0 && counters().bytes_evicted == 4 * MIB);
+    device_writes(data + 5 * MIB, PAGE, 2, f.a);
+    device_reads(data + 8 * MIB, 4 * MIB, 1, f.a);
+    REQUIRE(counters().bytes_to_host == PAGE && host_has(data + 5 * MIB, PAGE, 2));
+}
+
+/* One written page in each unit makes a miss cheap to have and to count. */
+static void mark_units(size_t units)
+{
+    for (size_t unit = 0; unit < units; unit++)
+        host_writes(data + unit * UNIT, 4, 1);
+}
+
+static void use_unit(size_t unit)
+{
+    device_reads(data + unit * UNIT, 4, 1, f.a);
+}
+
+static void nap(void *unused)
+{
+    (void)unused;
+    usleep(300);
+}
+
+typedef enum scan_kind {
+    PLAIN,
+    SLOW_KERNELS, /* so that the host runs ahead, and every chunk is busy */
+    REPEATED,
+    OVERLAPPING,
+    PREFETCHED,
+    WITH_A_HOT_UNIT,
+    SCAN_KINDS
+} scan_kind;
+
+static void scan(scan_kind kind, size_t units)
+{
+    for (size_t unit = 0; unit < units; unit++) {
+        if (kind == SLOW_KERNELS)
+            OK(vramp_stream_call(f.a, nap, NULL));
+        if (kind == PREFETCHED)
+            OK(vramp_managed_prefetch(rig.managed, data + (unit + 1) % units * UNIT, 4, f.device));
+        for (int again = 0; again < (kind == REPEATED ? 5 : 1); again++)
+            use_unit(unit);
+        if (kind == OVERLAPPING || kind == WITH_A_HOT_UNIT)
+            use_unit(kind == OVERLAPPING ? (unit + 1) % units : units);
+    }
+}
+
+static void a_cyclic_scan_a_little_too_large_mostly_hits(void **state)
+{
+    (void)state;
+    const size_t room = 32, units = 36, passes = 4;
+    for (scan_kind kind = 0; kind < SCAN_KINDS; kind++) {
+        open_with_data(room * UNIT, (units + 1) * UNIT);
+        mark_units(units + 1);
+        scan(kind, units);
+        scan(kind, units);
+        copied();
+        for (size_t pass = 0; pass < passes; pass++)
+            scan(kind, units);
+        /* No policy can miss fewer than 4 or 5 in a pass, and evicting the oldest misses all 36. */
+        assert_in_range(copied() / PAGE, passes * (units - room), passes * 8);
+        close_managed();
+    }
+}
+
+static void data_that_is_no_longer_used_makes_way(void **state)
+{
+    (void)state;
+    open_with_data(16 * UNIT, 34 * UNIT);
+    mark_units(34);
+    for (int pass = 0; pass < 3; pass++)
+        scan(PLAIN, 20);
+    for (int pass = 0; pass < 6; pass++) {
+        copied();
+        for (size_t unit = 20; unit < 34; unit++)
+            use_unit(unit);
+    }
+    assert_int_equal(copied(), 0);
+}
+
+static void a_lease_that_cannot_fit_gives_the_numbers_and_evicts_nothing(void **state)
+{
+    (void)state;
+    open_with_data(16 * MIB, 32 * MIB);
+    device_writes(data, 8 * MIB, 1, f.a);
+    vramp_lease lease = 0, held = acquire(data, 4 * MIB, READ, f.a);
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, try_acquire(range_of(data, 17 * MIB, READ), f.a, &lease, NULL));
+    SAYS("needs 18.00 MiB");
+    SAYS("limit 16.00 MiB");
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, vramp_managed_prefetch(rig.managed, data, 17 * MIB, f.device));
+    vramp_range ranges[] = {range_of(data + 6 * MIB, 8 * MIB, OVERWRITE),
+                            range_of(data + 13 * MIB, 7 * MIB, OVERWRITE)};
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, vramp_managed_acquire(rig.managed, ranges, 2, f.b, &lease));
+    SAYS("needs 14.00 MiB, held by other leases 4.00 MiB");
+    REQUIRE(counters().bytes_evicted == 0 && counters().device_bytes == 8 * MIB);
+    release(held);
+    REQUIRE(host_has(data, 8 * MIB, 1) && host_has(data + 8 * MIB, 12 * MIB, 0));
+    OK(vramp_managed_acquire(rig.managed, ranges, 2, f.b, &lease));
+}
+
+static void a_lease_of_the_whole_limit_fits_whatever_chunks_there_are(void **state)
+{
+    (void)state;
+    open_with_data(128 * MIB, 256 * MIB);
+    mark_units(128);
+    release(acquire(data, 128 * MIB, READ, f.a));
+    REQUIRE(spy.chunks == 16);
+    release(acquire(data + 6 * MIB, 128 * MIB, READ, f.a));
+    use_unit(3);
+    use_unit(66);
+}
+
+static void take_the_second_half(void *unused)
+{
+    (void)unused;
+    device_writes(data + 6 * MIB, 6 * MIB, 2, f.b);
+}
+
+static void a_lease_waits_for_memory_that_another_thread_holds(void **state)
+{
+    (void)state;
+    open_with_data(8 * MIB, 12 * MIB);
+    device_writes(data, 6 * MIB, 1, f.a);
+    vramp_lease lease = acquire(data, 6 * MIB, READ, f.a);
+    errand *other = errand_start(take_the_second_half, NULL);
+    REQUIRE(errand_is_waiting(other));
+    release(lease);
+    errand_finish(other);
+    REQUIRE(host_has(data, 6 * MIB, 1) && host_has(data + 6 * MIB, 6 * MIB, 2));
+}
+
+static void a_chunk_is_not_evicted_under_a_kernel(void **state)
+{
+    (void)state;
+    open_with_data(8 * MIB, 14 * MIB);
+    host_writes(data, 14 * MIB, 1);
+    hold *h = hold_stream(f.a);
+    device_reads(data, 4 * MIB, 1, f.a);
+    /* Idle ones go first, though they are younger. */
+    for (size_t unit = 2; unit < 7; unit++)
+        device_reads(data + unit * UNIT, UNIT, 1, f.b);
+    errand *other = errand_start(take_the_second_half, NULL);
+    REQUIRE(errand_is_waiting(other));
+    hold_release(h);
+    errand_finish(other);
+}
+
+static void the_pool_and_managed_memory_take_from_each_other(void **state)
+{
+    (void)state;
+    open_with_data(16 * MIB, 16 * MIB);
+    open_pool(0, 0);
+    device_writes(data, 16 * MIB, 1, f.a);
+    vramp_lease lease = acquire(data, 4 * MIB, READ, f.a);
+    void *block = NULL, *small = alloc_on(100, f.b);
+    REQUIRE(counters().device_bytes == 14 * MIB);
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(12 * MIB, f.b, &block));
+    block = alloc_on(10 * MIB, f.b);
+    fill_on(block, 10 * MIB, 2, f.b);
+    release(lease);
+
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, try_acquire(range_of(data, 16 * MIB, READ), f.a, &lease, NULL));
+    SAYS("by pools and the like 12.00 MiB");
+    free_on(block, f.b);
+    free_on(small, f.b);
+    device_reads(data, 16 * MIB, 1, f.a);
+    REQUIRE(stats().held_bytes == 0);
+}
+
+static void free_block(void *block, size_t bytes)
+{
+    REQUIRE(bytes == 8 * MIB);
+    free_on(*(void **)block, NULL);
+    *(void **)block = NULL;
+}
+
+static void pressure_callbacks_are_asked_before_a_lease_fails(void **state)
+{
+    (void)state;
+    open_with_data(8 * MIB, 8 * MIB);
+    open_pool(0, 0);
+    void *block = alloc_on(4 * MIB, NULL);
+    OK(vramp_pool_add_pressure(f.pool, free_block, &block));
+    device_writes(data, 4 * MIB, 1, f.a);
+    device_writes(data + 4 * MIB, 4 * MIB, 1, f.a);
+    REQUIRE(block);
+    device_reads(data, 8 * MIB, 1, f.a);
+    REQUIRE(!block);
+}
+
+static void a_never_wait_pool_gets_clean_idle_chunks_alone(void **state)
+{
+    (void)state;
+    open_with_data(6 * MIB, 6 * MIB);
+    open_pool(0, VRAMP_POOL_NEVER_WAIT);
+    device_writes(data, UNIT, 1, f.a);
+    device_reads(data + UNIT, UNIT, 0, f.a);
+    OK(vramp_stream_synchronize(f.a));
+    hold *h = hold_stream(f.a);
+    device_reads(data + 2 * UNIT, UNIT, 0, f.a);
+    void *block = alloc_on(UNIT, f.b);
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(UNIT, f.b, &block));
+    hold_release(h);
+    REQUIRE(copied() == 0);
+}
+
+static void a_lowered_limit_is_met_at_the_next_miss(void **state)
+{
+    (void)state;
+    open_with_data(16 * MIB, 18 * MIB);
+    device_writes(data, 16 * MIB, 1, f.a);
+    OK(vramp_device_set_limit(f.device, 4 * MIB));
+    device_writes(data + 16 * MIB, UNIT, 1, f.a);
+    REQUIRE(counters().device_bytes == 4 * MIB && host_has(data, 18 * MIB, 1));
+}
+
+int main(void)
+{
+    fixture_require_device();
+    const struct CMUnitTest tests[] = {
+        MANAGED_TEST(one_buffer_may_be_larger_than_the_device),
+        MANAGED_TEST(clean_chunks_are_evicted_for_free_and_dirty_pages_alone_written_back),
+        MANAGED_TEST(a_cyclic_scan_a_little_too_large_mostly_hits),
+        MANAGED_TEST(data_that_is_no_longer_used_makes_way),
+        MANAGED_TEST(a_lease_that_cannot_fit_gives_the_numbers_and_evicts_nothing),
+        MANAGED_TEST(a_lease_of_the_whole_limit_fits_whatever_chunks_there_are),
+        MANAGED_TEST(a_lease_waits_for_memory_that_another_thread_holds),
+        MANAGED_TEST(a_chunk_is_not_evicted_under_a_kernel),
+        MANAGED_TEST(the_pool_and_managed_memory_take_from_each_other),
+        MANAGED_TEST(pressure_callbacks_are_asked_before_a_lease_fails),
+        MANAGED_TEST(a_never_wait_pool_gets_clean_idle_chunks_alone),
+        MANAGED_TEST(a_lowered_limit_is_met_at_the_next_miss),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
