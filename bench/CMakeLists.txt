@@ -10,6 +10,7 @@ add_executable(vramp_bench
     job/host_memory.c job/job_suite.c job/kernels_host.c job/mask_file.c job/oversize.c
     job/parallel.c job/partition.c job/peak.c job/planning.c job/rig.c job/rounds.c
     job/throughput.c job/workload.c
+    managed/cases.c managed/managed_suite.c managed/trial.c
     pool/allocator.c pool/calls.c pool/host_memory.c pool/pool_suite.c pool/subject_malloc.c
     pool/subject_vramp.c pool/threads.c pool/trace_set.c pool/traces.c
     voxfit/large.c voxfit/peer.c voxfit/splitting.c voxfit/trial.c voxfit/tv.c
@@ -45,6 +46,7 @@ if(VRAMP_TESTS)
     add_library(bench_smoke STATIC smoke.c)
     target_link_libraries(bench_smoke PUBLIC vramp PkgConfig::JANSSON)
     vramp_bench_smoke_test(job)
+    vramp_bench_smoke_test(managed)
     vramp_bench_smoke_test(pool ${PROJECT_SOURCE_DIR}/traces)
     vramp_bench_smoke_test(voxfit)
 endif()

@@ -53,6 +53,7 @@ bool bench_has_room(bench *run, const char *case_name, const char *subject, size
 /* The suites. argv[0] is the suite's name. */
 int pool_suite_main(bench *run, int argc, char **argv);
 int job_suite_main(bench *run, int argc, char **argv);
+int managed_suite_main(bench *run, int argc, char **argv);
 int voxfit_suite_main(bench *run, int argc, char **argv);
 
 #endif

@@ -16,7 +16,7 @@ static vr_extent guess(const vr_use *use)
     const vr_buffer *buffer = use->buffer;
     const vr_pages *open = vr_pages_with(buffer, vr_use_level(use));
     size_t page = use->pages.first;
-    if (vr_pages_has(open, page))
+    if (vr_pages_has(open, page) || use->bytes > VR_PAGE)
         return use->pages;
     vr_extent below = {vr_subtract(page, LONGEST_WINDOW), page};
     vr_extent above = {page + 1, vr_min(page + 1 + LONGEST_WINDOW, buffer->page_count)};
@@ -50,7 +50,7 @@ static vr_extent window(const vr_use *use)
 void vr_fault_narrow(vr_lease *lease)
 {
     vr_use *use = &lease->uses[0];
-    use->pages = (vr_extent){use->offset / VR_PAGE, use->offset / VR_PAGE + 1};
+    use->pages = (vr_extent){use->offset / VR_PAGE, (use->offset + use->bytes) / VR_PAGE};
     lease->progress.index = lease->progress.at = lease->progress.ahead = 0;
     lease->progress.widened = false;
 }

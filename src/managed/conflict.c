@@ -4,7 +4,6 @@
  * It lets an older one go first, or a loop of launches could starve the CPU; but not one that waits
  * for a release, since the release might be its own thread's to make.
  */
-#include "base/clock.h"
 #include "managed/state.h"
 
 /* The same side: a device orders its own work by bytes, and moves by pages. */
@@ -71,9 +70,7 @@ vramp_status vr_use_admit(const vr_use *use, const vr_use *other)
     case VR_HELD:
         return VR_BLOCKED;
     case VR_LINGERING:
-        return !pthread_equal(rival->thread, lease->thread) && vr_seconds() < rival->lingers_until
-                   ? VR_BUSY
-                   : VRAMP_OK;
+        return pthread_equal(rival->thread, lease->thread) ? VRAMP_OK : VR_BUSY;
     default:
         break;
     }

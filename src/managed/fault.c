@@ -11,8 +11,6 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-/* Most answers, and most next faults, come sooner than a sleeping thread wakes. */
-#define SPIN_SECONDS 2e-4
 #define CHECK_SECONDS 0.5
 
 /* Not on the threads' stacks, since another signal's handler may jump out of a wait. */
@@ -37,16 +35,13 @@ __attribute__((constructor(101))) static void watch_forks(void)
 
 static void await_change(atomic_uint *word, unsigned value, double seconds)
 {
-    double start = vr_seconds();
-    do {
-        sched_yield();
-        if (atomic_load(word) != value)
-            return;
-    } while (seconds > SPIN_SECONDS && vr_seconds() - start < SPIN_SECONDS);
-    double left = seconds - (vr_seconds() - start);
-    struct timespec limit = {.tv_nsec = left > 0 && left < 1 ? (long)(left * 1e9) : 0};
-    if (left > 0)
-        syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, isinf(left) ? NULL : &limit);
+    /* Most answers, and most next faults, come sooner than a sleeping thread wakes. */
+    for (double start = vr_seconds(); seconds >= CHECK_SECONDS && atomic_load(word) == value &&
+                                      vr_seconds() - start < VR_SPIN_SECONDS;) {
+    }
+    struct timespec limit = {.tv_nsec = seconds < 1 ? (long)(seconds * 1e9) : 0};
+    if (seconds > 0 && atomic_load(word) == value)
+        syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, isinf(seconds) ? NULL : &limit);
 }
 
 static void wake(atomic_uint *word)

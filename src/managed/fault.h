@@ -16,7 +16,7 @@ typedef enum vr_fault_state {
 
 /* What a thread's last fault was given. */
 typedef struct vr_grant {
-    uintptr_t page;
+    uintptr_t address, address_before;
     uint64_t closed_at;
     vr_level level;
 } vr_grant;
@@ -42,7 +42,7 @@ void vr_fault_answer(vr_fault *fault, vr_fault_state answer);
 unsigned vr_service_news(void);
 void vr_service_wake(void);
 
-/* Returns once the count is not `news`, or after `seconds`; INFINITY is allowed. */
+/* Returns once the count is not `news`, or after `seconds`: less than 1, or INFINITY. */
 void vr_service_sleep(unsigned news, double seconds);
 
 /* Says on standard error why an access is about to fail. Safe in a signal handler. */

@@ -3,12 +3,9 @@
 #include "base/clock.h"
 #include "managed/state.h"
 
-#include <sched.h>
 #include <string.h>
 
-#define SPIN_SECONDS 1e-3
 #define LONGEST_SLEEP 1e-3
-#define MOST_YIELDS 64
 
 vr_managed_shared vr_shared;
 
@@ -54,7 +51,7 @@ bool vr_managed_locked(void)
 double vr_poll_seconds(double waited)
 {
     double share = waited / 16;
-    return waited < SPIN_SECONDS ? 0 : share < LONGEST_SLEEP ? share : LONGEST_SLEEP;
+    return waited < VR_SPIN_SECONDS ? 0 : share < LONGEST_SLEEP ? share : LONGEST_SLEEP;
 }
 
 void vr_managed_pause(vramp_status step, double since)
@@ -63,10 +60,9 @@ void vr_managed_pause(vramp_status step, double since)
     double seconds = step == VR_WORKED ? 0 : vr_poll_seconds(vr_seconds() - since);
     if (seconds > 0)
         nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
-    else if (step != VR_WORKED)
-        sched_yield();
     /* A mutex is not fair: without this, a long move would keep it throughout. */
-    for (unsigned i = 0; i < MOST_YIELDS && atomic_load(&contenders); i++)
-        sched_yield();
+    for (double start = vr_seconds();
+         atomic_load(&contenders) && vr_seconds() - start < 2 * VR_SPIN_SECONDS;) {
+    }
     vr_managed_lock();
 }

@@ -6,8 +6,11 @@
 #include <math.h>
 #include <string.h>
 
-/* Time for a thread to wake and make its access, which may need a second page. */
-#define LINGER_SECONDS 250e-6
+/* A page is kept for its thread until that has woken, within reason, and made its access. */
+#define WAKE_SECONDS 0.1
+#define ACCESS_SECONDS 100e-6
+
+#define WIDEST_ACCESS 64
 
 static struct {
     pthread_mutex_t lock; /* of the next two */
@@ -47,17 +50,28 @@ static void fail(vr_fault *fault, const vramp_managed *managed, vramp_status sta
 static vr_level level_needed(const vr_fault *fault, const vr_buffer *buffer)
 {
     const vr_grant *last = &fault->grant;
-    if (last->page != fault->address / VR_PAGE || last->closed_at != buffer->closed_at)
+    if (last->address != fault->address || last->closed_at != buffer->closed_at)
         return fault->writes ? VR_WRITABLE : VR_READABLE;
     return last->level == VR_READABLE ? VR_WRITABLE : VR_CLOSED;
+}
+
+/* An access across a border may lose each of its pages while it waits for the other. It shows by
+ * faulting on them in turn, and then gets both at once. */
+static vr_extent pages_needed(const vr_fault *fault, const vr_buffer *buffer)
+{
+    uintptr_t low = vr_min(fault->address, fault->grant.address);
+    uintptr_t high = vr_max(fault->address, fault->grant.address);
+    if (fault->address != fault->grant.address_before || high - low > WIDEST_ACCESS ||
+        low < buffer->home || high - buffer->home >= buffer->page_count * VR_PAGE)
+        low = high = fault->address;
+    return (vr_extent){(low - buffer->home) / VR_PAGE, (high - buffer->home) / VR_PAGE + 1};
 }
 
 static void begin(vr_fault *fault)
 {
     vr_buffer *buffer = vr_buffer_at(fault->address);
     vr_level level = buffer ? level_needed(fault, buffer) : VR_CLOSED;
-    size_t page = buffer ? (fault->address - buffer->home) / VR_PAGE : 0;
-    if (level == VR_CLOSED || page >= buffer->page_count) {
+    if (level == VR_CLOSED || fault->address - buffer->home >= buffer->page_count * VR_PAGE) {
         vr_fault_answer(fault, VR_FAULT_REFUSED);
         return;
     }
@@ -69,7 +83,7 @@ static void begin(vr_fault *fault)
     lease->fault = fault;
     lease->thread = fault->thread;
     vr_lease_add(lease,
-                 vr_use_of_pages(buffer, (vr_extent){page, page + 1},
+                 vr_use_of_pages(buffer, pages_needed(fault, buffer),
                                  level == VR_WRITABLE ? VRAMP_ACCESS_WRITE : VRAMP_ACCESS_READ));
     buffer->managed->stats.faults++;
     vr_lease_displace(lease);
@@ -80,21 +94,30 @@ static void grant(vr_lease *lease)
 {
     vr_use *use = &lease->uses[0];
     vr_fault *fault = lease->fault;
-    fault->grant = (vr_grant){fault->address / VR_PAGE, use->buffer->closed_at, vr_use_level(use)};
+    fault->grant =
+        (vr_grant){fault->address, fault->grant.address, use->buffer->closed_at, vr_use_level(use)};
     vr_fault_narrow(lease);
-    lease->fault = NULL;
     lease->stage = VR_LINGERING;
-    lease->lingers_until = vr_seconds() + LINGER_SECONDS;
+    lease->served_at = vr_seconds();
     vr_fault_answer(fault, VR_FAULT_RETRY);
+}
+
+static bool lingers(vr_lease *lease)
+{
+    double now = vr_seconds();
+    if (!lease->woke_at && atomic_load(&lease->fault->state) != VR_FAULT_RETRY)
+        lease->woke_at = now;
+    return lease->woke_at ? now - lease->woke_at < ACCESS_SECONDS
+                          : now - lease->served_at < WAKE_SECONDS;
 }
 
 /* VRAMP_OK if it can be freed. May drop the lock. */
 static vramp_status tend(vr_lease *lease)
 {
     if (lease->stage == VR_LINGERING)
-        return vr_seconds() < lease->lingers_until ? VR_BUSY : VRAMP_OK;
+        return lingers(lease) ? VR_BUSY : VRAMP_OK;
     if (lease->stage == VR_OVER) {
-        if (lease->fault)
+        if (lease->fault && !lease->served_at)
             vr_fault_answer(lease->fault, VR_FAULT_RETRY);
         return VRAMP_OK;
     }

@@ -166,9 +166,9 @@ struct vr_lease {
     pthread_t thread;
     void *stream, *event;
     uint64_t stream_id;
-    uint64_t polled;        /* the tick at which its event was last asked */
-    struct vr_fault *fault; /* that it serves */
-    double lingers_until;
+    uint64_t polled;           /* the tick at which its event was last asked */
+    struct vr_fault *fault;    /* that it serves */
+    double served_at, woke_at; /* that fault's thread */
 
     vr_lease *next_spent;
 
@@ -288,7 +288,11 @@ bool vr_managed_locked(void);
  * part of the time since `since`. */
 void vr_managed_pause(vramp_status step, double since);
 
-/* How long to sleep between polls, after a wait of this length; 0 means only to yield. */
+/* About what it takes to wake a thread. Shorter waits spin; none yields, since on a busy machine
+ * that gives away a whole time slice. */
+#define VR_SPIN_SECONDS 50e-6
+
+/* How long to sleep between polls, after a wait of this length. */
 double vr_poll_seconds(double waited);
 
 /* ---- buffer.c ---- */
@@ -485,10 +489,11 @@ void vr_service_forget(const vramp_managed *managed);
 
 /* ---- ahead.c ---- */
 
-/* vr_lease_admit for a fault's one page. Then widens its use to the pages worth opening too. */
+/* vr_lease_admit for the page that a fault needs. Then widens its use to the pages worth opening
+ * too. */
 vramp_status vr_fault_admit(vr_lease *lease);
 
-/* Back to the one page. */
+/* Back to what it needs. */
 void vr_fault_narrow(vr_lease *lease);
 
 #endif

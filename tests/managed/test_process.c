@@ -239,10 +239,23 @@ typedef struct __attribute__((packed)) straddler {
 
 static atomic_bool stop;
 
-static void take_both_pages_again_and_again(void *border)
+static void nap(void *unused)
 {
-    while (!stop)
-        release(acquire((char *)border - PAGE, 2 * PAGE, WRITE, f.b));
+    (void)unused;
+    usleep(1000);
+}
+
+/* Its page always has a kernel queued. */
+static void keep_launching(void *page)
+{
+    vramp_stream *stream = page == data + 2 * MIB ? f.a : f.b;
+    for (int i = 0; !stop; i++) {
+        vramp_lease lease = acquire(page, PAGE, WRITE, stream);
+        OK(vramp_stream_call(stream, nap, NULL));
+        release(lease);
+        if (i % 4 == 3)
+            OK(vramp_stream_synchronize(stream));
+    }
 }
 
 static void m5_one_access_straddles_two_pages(void **state)
@@ -256,18 +269,33 @@ static void m5_one_access_straddles_two_pages(void **state)
     device_writes(border, 2 * MIB, 2, f.a);
     REQUIRE(word->value == 0x200000001 && copied() == 2 * PAGE);
 
-    /* It needs both at once, though a device keeps taking them back. */
+    /* It needs both at once, though each is taken back while it waits for the other. */
     stop = false;
-    errand *rival = errand_start(take_both_pages_again_and_again, border);
-    for (int i = 0; i < 100; i++) {
+    errand *rivals[] = {errand_start(keep_launching, border - PAGE),
+                        errand_start(keep_launching, border)};
+    for (int i = 0; i < 10; i++) {
+        while (where(border - 4, 8).host_bytes)
+            usleep(100);
         word->value += 0x100000001;
-        while (where(border, 4).host_bytes)
-            sched_yield();
     }
     stop = true;
-    errand_finish(rival);
-    device_reads(border - 4, 4, 101, f.a);
-    device_reads(border, 4, 102, f.a);
+    errand_finish(rivals[0]);
+    errand_finish(rivals[1]);
+    device_reads(border - 4, 4, 11, f.a);
+    device_reads(border, 4, 12, f.a);
+}
+
+/* Whether threads take the pages back in time is chance, so here the handler's part is played. */
+static void m5_faults_in_turn_at_a_border_get_both_pages(void **state)
+{
+    (void)state;
+    open_managed(0, (vramp_managed_options){0});
+    data = new_buffer(MIB);
+    for (int turn = 0; turn < 3; turn++) {
+        device_writes(data, MIB, 1, f.a);
+        REQUIRE(vr_fault_serve((uintptr_t)data + PAGE - (turn % 2 ? 0 : 4), true));
+        assert_int_equal(where(data, MIB).host_bytes, turn < 2 ? PAGE : 2 * PAGE);
+    }
 }
 
 static void a_write_is_served_where_the_system_calls_it_a_read(void **state)
@@ -363,6 +391,7 @@ int main(void)
         MANAGED_TEST(m5_a_forked_child_cannot_change_the_parents_data),
         MANAGED_TEST(m5_many_threads_fault_on_one_page),
         MANAGED_TEST(m5_one_access_straddles_two_pages),
+        MANAGED_TEST(m5_faults_in_turn_at_a_border_get_both_pages),
         MANAGED_TEST(a_write_is_served_where_the_system_calls_it_a_read),
         MANAGED_TEST(m6_running_out_of_either_memory_is_a_status),
         MANAGED_TEST(m7_the_host_budget_comes_from_the_cgroup),
