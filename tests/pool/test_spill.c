@@ -123,6 +123,8 @@ static void a_card_that_is_full_spills_without_a_limit(void **state)
     (void)state;
     vramp_pool *other;
     void *ballast;
+    fixture_close(NULL);
+    fixture_open_sized(256 * MIB);
     OK(vramp_pool_create(f.device, NULL, &other));
     open_pool_with((vramp_pool_options){.spill_bytes = 256 * MIB});
     OK(vramp_pool_alloc(other, stats().limit_bytes - 64 * MIB, &ballast));
