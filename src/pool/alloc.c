@@ -194,7 +194,8 @@ VR_FLAT VR_OUT_OF_LINE static vramp_status alloc_from_hole(vramp_pool *pool, siz
         describe(pool, &call, bytes, VR_GRAIN, &request);
         vr_lock(pool);
         vr_cache_report(pool);
-        bool taken = !vr_spill_review_due(pool) && take_without_wait(pool, &request) == VRAMP_OK;
+        /* With chunks spilled, their review may be due. */
+        bool taken = VR_LIKELY(!pool->spilled) && take_without_wait(pool, &request) == VRAMP_OK;
         if (VR_LIKELY(taken)) {
             vr_count_allocation(pool, &call, request.block);
             vr_fence_clear(&request.fence);
