@@ -39,6 +39,7 @@ void fixture_open_sized(size_t host_bytes)
 {
     static vramp_device *keeper; /* a CUDA context takes half a second to make */
     unsetenv("VRAMP_LIMIT");
+    unsetenv("VRAMP_SPILL");
     unsetenv("VRAMP_TRACE");
     vramp_device_options options = {.struct_size = sizeof options,
                                     .name = fixture_on_gpu() ? getenv("VRAMP_TEST_DEVICE") : "host",
