@@ -1,8 +1,22 @@
 file(GLOB sources CONFIGURE_DEPENDS base/*.c device/*.c pool/*.c job/*.c managed/*.c)
 
-add_library(vramp SHARED ${sources})
-add_library(vramp_static STATIC ${sources})
-foreach(target vramp vramp_static)
+add_library(vramp_objects OBJECT ${sources})
+add_library(vramp_static STATIC $<TARGET_OBJECTS:vramp_objects>)
+
+# The locked path spans several files. The static library goes without, so that any linker takes it.
+if(NOT VRAMP_SANITIZE)
+    include(CheckIPOSupported)
+    check_ipo_supported(RESULT have_ipo LANGUAGES C)
+endif()
+if(have_ipo)
+    add_library(vramp SHARED ${sources})
+    # Linters cannot read these flags, and find the same files under vramp_objects.
+    set_target_properties(vramp PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON EXPORT_COMPILE_COMMANDS OFF)
+else()
+    add_library(vramp SHARED $<TARGET_OBJECTS:vramp_objects>)
+endif()
+
+foreach(target vramp vramp_static vramp_objects)
     set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON OUTPUT_NAME vramp)
     target_include_directories(${target}
         PRIVATE . PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
@@ -16,11 +30,3 @@ set_target_properties(vramp PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${version_script})
 # Exiting threads run our destructor, so the library must stay loaded after dlclose.
 target_link_options(vramp PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete)
-
-# The locked path spans several files. The static library goes without, so that any linker takes it.
-include(CheckIPOSupported)
-check_ipo_supported(RESULT have_ipo LANGUAGES C)
-if(have_ipo AND NOT VRAMP_SANITIZE)
-    # Linters cannot read these flags, and find the same files under the static library.
-    set_target_properties(vramp PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON EXPORT_COMPILE_COMMANDS OFF)
-endif()
