@@ -33,7 +33,8 @@ tidy_c() {
 
 # clang cannot read nvcc's command lines, so it gets their -I and -D flags and our own. It
 # parses kernels too, though as host code. The rest lets clang 14 read CUDA 12 and 13, which have
-# dropped texture references.
+# dropped texture references. The checks spend most of their time in system headers, so a template
+# is parsed only if it is used, and the functions on 16-bit floats are declared but not defined.
 tidy_cuda() {
     local toolkit flags
     toolkit=$(sed -n 's/^VRAMP_WORKING_NVCC:INTERNAL=//p' "$build/CMakeCache.txt")
@@ -43,7 +44,8 @@ tidy_cuda() {
     scripts/sources.sh cu | tidy_each '{}' -- -x cuda -std=c++17 --cuda-host-only -nocudalib \
         --cuda-path="$toolkit" -Wno-unknown-cuda-version -Xclang -fcuda-allow-variadic-functions \
         -D__CLANG_CUDA_TEXTURE_INTRINSICS_H__ -isystem scripts/tidy-cuda \
-        -isystem "$toolkit/include/cccl" "${flags[@]}"
+        -isystem "$toolkit/include/cccl" -fdelayed-template-parsing \
+        -D__CUDA_FP16_HPP__ -D__CUDA_BF16_HPP__ "${flags[@]}"
 }
 
 # A file that no target builds is never compiled or run, and would rot unseen.
