@@ -5,6 +5,7 @@ option(VRAMP_TESTS "Build the tests, which need cmocka" ON)
 option(VRAMP_WERROR "Treat compiler warnings as errors" OFF)
 set(VRAMP_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
 set(VRAMP_CUDA AUTO CACHE STRING "Build the CUDA examples, benchmarks and tests: AUTO, ON or OFF")
+option(VRAMP_CUDA_QUICK "Compile CUDA sources to check them, not to time them" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)

@@ -54,4 +54,13 @@ endif()
 
 if(VRAMP_CUDA)
     include(${CMAKE_CURRENT_LIST_DIR}/cuda_language.cmake)
+    # For targets with code that depends on the architecture.
+    set(VRAMP_ALL_CUDA_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})
+    if(VRAMP_CUDA_QUICK)
+        set(CMAKE_CUDA_ARCHITECTURES 75) # the oldest, which refuses the most
+        set(CMAKE_CUDA_FLAGS_RELWITHDEBINFO "-O0 -DNDEBUG")
+        if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13.0)
+            string(APPEND CMAKE_CUDA_FLAGS_RELWITHDEBINFO " --Ofast-compile=max")
+        endif()
+    endif()
 endif()

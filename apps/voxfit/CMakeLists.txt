@@ -22,7 +22,7 @@ target_link_libraries(voxfit_core PUBLIC
 
 # The solvers' small loops must be unrolled, and libm's errno would keep sqrtf from being inlined.
 # nvcc warns of a second -O.
-string(REPLACE -O2 -O3 CMAKE_CUDA_FLAGS_RELWITHDEBINFO "${CMAKE_CUDA_FLAGS_RELWITHDEBINFO}")
+string(REGEX REPLACE "-O[02]" -O3 CMAKE_CUDA_FLAGS_RELWITHDEBINFO "${CMAKE_CUDA_FLAGS_RELWITHDEBINFO}")
 function(voxfit_model_options target)
     target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/apps/voxfit/include)
     if(NOT VRAMP_SANITIZE)
@@ -38,6 +38,8 @@ foreach(model r2star r1r2star mwi)
     if(VRAMP_CUDA)
         list(PREPEND targets voxfit_${model}_cuda)
         add_library(voxfit_${model}_cuda OBJECT EXCLUDE_FROM_ALL models/with_cuda.cu)
+        set_property(TARGET voxfit_${model}_cuda
+            PROPERTY CUDA_ARCHITECTURES ${VRAMP_ALL_CUDA_ARCHITECTURES})
     endif()
     foreach(target IN LISTS targets)
         target_compile_definitions(${target} PRIVATE VOXFIT_BUILT_IN=${model})
