@@ -10,6 +10,13 @@
 
 #include "../smoke.h"
 
+/* TSan takes a minute over the other cases, whose only threads are the streams'. */
+#ifdef __SANITIZE_THREAD__
+#define ONLY_CASE "threads"
+#else
+#define ONLY_CASE ""
+#endif
+
 typedef enum subjects {
     OURS,
     OURS_AND_ASYNC, /* on a GPU */
@@ -57,6 +64,8 @@ static bool has_exactly_the_rows(const json_t *report, const char *const *all_su
     bool right = true;
     size_t count = 0;
     for (size_t i = 0; i < sizeof expected_rows / sizeof *expected_rows; i++) {
+        if (!strstr(expected_rows[i].case_name, ONLY_CASE))
+            continue;
         for (const char *const *subject = all_subjects; *subject; subject++) {
             if (!takes_part(*subject, expected_rows[i].who))
                 continue;
@@ -79,8 +88,10 @@ int main(int argc, char **argv)
     if (smoke_lacks_device(argv[2]))
         return EXIT_SKIPPED;
 
-    char *command[] = {argv[1],  "pool",     "--device", argv[2], "--quick",
-                       "--json", "--traces", argv[3],    NULL};
+    char *command[] = {argv[1],    "pool",    "--device",
+                       argv[2],    "--quick", "--json",
+                       "--traces", argv[3],   *ONLY_CASE ? "--case" : NULL,
+                       ONLY_CASE,  NULL};
     json_t *report = smoke_run(command, EXIT_SUCCESS);
     const bool is_host = strcmp(argv[2], "host") == 0;
     const bool right = report && has_exactly_the_rows(report, is_host ? on_host : on_gpu) &&

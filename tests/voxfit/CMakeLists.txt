@@ -1,5 +1,6 @@
 add_library(test_voxfit_support STATIC fits.c images.c)
-target_compile_definitions(test_voxfit_support PUBLIC PROGRAM="voxfit")
+string(COMPARE EQUAL "${VRAMP_SANITIZE}" thread with_tsan)
+target_compile_definitions(test_voxfit_support PUBLIC PROGRAM="voxfit" THREAD_SANITIZED=${with_tsan})
 target_link_libraries(test_voxfit_support PUBLIC vramp_cli_test_support voxfit_core)
 
 foreach(name nifti scan protocol real_files output solvers split faults command)

@@ -52,6 +52,13 @@ static phantom brain(size_t x, size_t y, size_t z)
     return (phantom){.model = &model, .shape = {x, y, z}, .points = echoes, .count = 3};
 }
 
+/* For long tests whose threads shorter ones have too. */
+static void skip_under_tsan(void)
+{
+    if (THREAD_SANITIZED)
+        skip();
+}
+
 static int remove_out(void **state)
 {
     (void)state;
@@ -191,7 +198,7 @@ static void a_failed_write_leaves_the_old_results(void **state)
     struct rlimit before;
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &before), 0);
     signal(SIGXFSZ, SIG_IGN);
-    for (rlim_t bytes = 0;; bytes = 3 * bytes + 5) {
+    for (rlim_t bytes = 0;; bytes = (THREAD_SANITIZED ? 100 : 3) * bytes + 5) {
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, before.rlim_max});
         vramp_status status = write_maps(&input);
         setrlimit(RLIMIT_FSIZE, &before);
@@ -278,6 +285,7 @@ static patch find_colour(const scan *input, uint8_t red, uint8_t green, uint8_t 
 static void pictures_are_upright_and_to_scale(void **state)
 {
     (void)state;
+    skip_under_tsan();
     /* One slice, 3 by 6 mm, with a NaN in its first corner. */
     scan input = ramp(3, 3, 1, 1);
     input.grid.spacing[1] = 2;
@@ -299,6 +307,7 @@ static void pictures_are_upright_and_to_scale(void **state)
 static void one_voxel_makes_a_picture(void **state)
 {
     (void)state;
+    skip_under_tsan();
     static const float values[] = {7, 0, -1e-4F, 3e38F, 1e-44F, INFINITY, NAN};
     scan input = ramp(1, 1, 1, 1);
     for (size_t i = 0; i < COUNT_OF(values); i++) {
@@ -312,6 +321,7 @@ static void one_voxel_makes_a_picture(void **state)
 static void the_phantom_is_a_brain_at_any_size(void **state)
 {
     (void)state;
+    skip_under_tsan();
     static const size_t cases[][5] = {
         {1, 1, 1, 1, 1}, {2, 2, 2, 1, 7}, {197, 233, 189, 1880000, 1920000}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -49,7 +49,8 @@ static void over_models_solvers_masks_and_splits(void **state)
 {
     (void)state;
     static const char *const models[] = {"r2star", "r1r2star", "r2star", "mwi"};
-    for (seed = 1; seed <= 24;) {
+    /* Five trials have each model and each solver, and so all the threads. */
+    for (seed = 1; seed <= (THREAD_SANITIZED ? 5 : 24);) {
         uint64_t trial = seed;
         const char *model = models[trial % 4];
         BRAIN(model, .shape = {9 + below(6), 9 + below(6), 9 + below(6)}, .snr = 20, .seed = trial);
