@@ -12,7 +12,20 @@ target_link_libraries(test_job_support PUBLIC test_support PkgConfig::JANSSON)
 add_library(test_managed_support STATIC managed/rig.c)
 target_link_libraries(test_managed_support PUBLIC test_support)
 
-# With BOTH, a suite runs a second time on a GPU, and is a reported skip without one.
+# With BOTH, a test runs a second time on a GPU, and is a reported skip without one.
+function(add_device_test name where)
+    add_test(NAME ${name} COMMAND ${ARGN})
+    set_tests_properties(${name} PROPERTIES
+        TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT VRAMP_TEST_DEVICE=host)
+    if(where STREQUAL "BOTH")
+        add_test(NAME ${name}_cuda COMMAND ${ARGN})
+        # Streams that share a hardware queue would be held back together.
+        set_tests_properties(${name}_cuda PROPERTIES
+            TIMEOUT 120 LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON
+            ENVIRONMENT "VRAMP_TEST_DEVICE=cuda;CUDA_DEVICE_MAX_CONNECTIONS=32")
+    endif()
+endfunction()
+
 function(add_suite folder name)
     set(suite ${folder}_${name})
     add_executable(test_${suite} ${folder}/test_${name}.c)
@@ -20,15 +33,7 @@ function(add_suite folder name)
     if(TARGET test_${folder}_support)
         target_link_libraries(test_${suite} PRIVATE test_${folder}_support)
     endif()
-    add_test(NAME ${suite} COMMAND test_${suite})
-    set_tests_properties(${suite} PROPERTIES TIMEOUT 300 ENVIRONMENT VRAMP_TEST_DEVICE=host)
-    if("BOTH" IN_LIST ARGN)
-        add_test(NAME ${suite}_cuda COMMAND test_${suite})
-        # Streams that share a hardware queue would be held back together.
-        set_tests_properties(${suite}_cuda PROPERTIES
-            TIMEOUT 120 LABELS gpu SKIP_RETURN_CODE 77 RUN_SERIAL ON
-            ENVIRONMENT "VRAMP_TEST_DEVICE=cuda;CUDA_DEVICE_MAX_CONNECTIONS=32")
-    endif()
+    add_device_test(${suite} "${ARGN}" test_${suite})
 endfunction()
 
 add_suite(base base)
@@ -71,6 +76,13 @@ add_suite(managed process BOTH)
 add_suite(managed signals BOTH)
 add_suite(managed faults BOTH)
 add_suite(managed model BOTH)
+
+# Python cannot load a sanitized library. It is found when the test runs, as builds are carried.
+if(NOT VRAMP_SANITIZE)
+    add_device_test(managed_faulthandler BOTH sh -c
+        "command -v python3 || (echo 'skipped: no python3' && false) || exit 77 && exec python3 \"$@\""
+        sh ${CMAKE_CURRENT_SOURCE_DIR}/managed/test_faulthandler.py $<TARGET_FILE:vramp>)
+endif()
 
 add_subdirectory(cli)
 add_subdirectory(gpu)

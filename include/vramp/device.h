@@ -22,8 +22,8 @@ typedef struct vramp_device_options {
     /* "host", "cuda" or "cuda:N". NULL: $VRAMP_DEVICE, else the first GPU, else `host`.
      * A request for `cuda` never falls back to `host`. */
     const char *name;
-    /* The most that all pools on this handle hold together. 0: $VRAMP_LIMIT, else whatever the
-     * device has free at the time, less headroom for libraries such as cuBLAS. */
+    /* The most that all pools and managed memory on this handle hold together. 0: $VRAMP_LIMIT,
+     * else whatever the device has free at the time, less headroom for libraries such as cuBLAS. */
     size_t limit_bytes;
     /* The size of a `host` device; untouched bytes cost no RAM. 0: half the available RAM. */
     size_t host_bytes;
@@ -44,7 +44,7 @@ typedef struct vramp_device_info {
     int maps_chunks;    /* nonzero with virtual memory management; without, pools are plain */
     size_t total_bytes;
     size_t free_bytes;
-    size_t held_bytes;   /* by pools on this handle */
+    size_t held_bytes;   /* by pools and managed memory on this handle */
     size_t others_bytes; /* by all else: other processes, and this one's context and cudaMalloc */
     size_t limit_bytes;  /* the most that they could hold now */
 } vramp_device_info;
@@ -55,7 +55,7 @@ vramp_status vramp_device_count(int *out);
 /* May block while the driver starts. On failure *out is NULL. */
 vramp_status vramp_device_open(const vramp_device_options *options, vramp_device **out);
 
-/* Gives up the handle. The device lives on until its pools and streams are gone too, and then
+/* Gives up the handle. The device lives on until all that was made on it is gone too, and then
  * waits for work still queued on `host`. NULL is allowed. */
 void vramp_device_close(vramp_device *device);
 

@@ -27,8 +27,9 @@ constexpr StreamKind stream_kinds[] = {
 };
 
 struct Fixture {
-    explicit Fixture(const StreamKind &kind)
-        : stream(kind.per_thread ? Stream(device, cudaStreamPerThread)
+    Fixture(const StreamKind &kind, size_t spill)
+        : pool(device, limit, 0, spill),
+          stream(kind.per_thread ? Stream(device, cudaStreamPerThread)
                                  : Stream(device, kind.cuda_flags, kind.wrap_flags)),
           side(device, kind.cuda_flags, kind.wrap_flags)
     {
@@ -82,7 +83,7 @@ struct Fixture {
     }
 
     Device device;
-    Pool pool{device, limit};
+    Pool pool;
     Stream stream;
     Stream side;
     Checker checker; /* for the comparisons in graphs */
@@ -350,15 +351,30 @@ void trim_returns_an_arena_only_once_it_is_destroyed(Fixture &f)
     CHECK_EQUAL(f.pool.stats().held_bytes, 0);
 }
 
+void a_graph_replays_on_spilled_memory(Fixture &f)
+{
+    vramp_graph_arena *arena = f.new_arena();
+    const Graph graph(f, arena, [&] {
+        const Block block = f.pool.alloc(limit + 16 * MiB, f.stream);
+        f.check_capturing();
+        write_pattern(f.stream.handle, block, 1);
+        f.consume({block}, 1, f.stream);
+    });
+    CHECK_AT_MOST(16 * MiB, f.pool.stats().spilled_bytes);
+    graph.launch();
+    graph.launch();
+    f.checker.verify(2);
+}
+
 } // namespace
 
 int main(int argc, char **argv)
 {
     std::vector<Test> tests;
-    const auto add = [&](const std::string &name, void (*body)(Fixture &)) {
+    const auto add = [&](const std::string &name, void (*body)(Fixture &), size_t spill = 0) {
         for (const StreamKind &kind : stream_kinds) {
             const auto run = [=] {
-                Fixture fixture(kind);
+                Fixture fixture(kind, spill);
                 body(fixture);
             };
             tests.push_back({name + "_" + kind.name, run});
@@ -374,5 +390,6 @@ int main(int argc, char **argv)
     ADD(p16_kept_block_avoids_an_earlier_graphs_temporaries);
     ADD(p16_graphs_share_an_arena_on_purpose);
     ADD(trim_returns_an_arena_only_once_it_is_destroyed);
+    add("a_graph_replays_on_spilled_memory", a_graph_replays_on_spilled_memory, limit);
     return run_tests_on_gpu("graphs", tests, argc, argv);
 }

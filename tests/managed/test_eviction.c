@@ -205,6 +205,19 @@ static void the_pool_and_managed_memory_take_from_each_other(void **state)
     REQUIRE(stats().held_bytes == 0);
 }
 
+static void managed_data_makes_way_before_a_pool_spills(void **state)
+{
+    (void)state;
+    open_with_data(8 * MIB, 8 * MIB);
+    open_pool_with((vramp_pool_options){.spill_bytes = 8 * MIB});
+    device_writes(data, 8 * MIB, 1, f.a);
+    acquire(data, UNIT, READ, f.a);
+    alloc_on(6 * MIB, f.b);
+    REQUIRE(stats().spilled_bytes == 0);
+    alloc_on(UNIT, f.b);
+    REQUIRE(stats().spilled_bytes == UNIT && host_has(data, 8 * MIB, 1));
+}
+
 static void free_block(void *block, size_t bytes)
 {
     REQUIRE(bytes == 8 * MIB);
@@ -265,6 +278,7 @@ int main(void)
         MANAGED_TEST(a_lease_waits_for_memory_that_another_thread_holds),
         MANAGED_TEST(a_chunk_is_not_evicted_under_a_kernel),
         MANAGED_TEST(the_pool_and_managed_memory_take_from_each_other),
+        MANAGED_TEST(managed_data_makes_way_before_a_pool_spills),
         MANAGED_TEST(pressure_callbacks_are_asked_before_a_lease_fails),
         MANAGED_TEST(a_never_wait_pool_gets_clean_idle_chunks_alone),
         MANAGED_TEST(a_lowered_limit_is_met_at_the_next_miss),

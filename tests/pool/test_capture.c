@@ -81,7 +81,7 @@ static void p9_a_graph_replays_between_eager_allocations(void **state)
     run_in_thread(work_beside_capture, eager);
     end(arena);
 
-    for (int replay = 0; replay < 1000; replay++) {
+    for (int replay = 0; replay < (THREAD_SANITIZED ? 50 : 1000); replay++) {
         OK(spy_graph_launch(&graph, f.a));
         for (uint32_t i = 0; i < 3; i++) {
             void *block = alloc_on(i < 2 ? sizes[i] : MIB, f.a);

@@ -32,12 +32,13 @@ Stream::~Stream()
         cudaStreamDestroy(handle);
 }
 
-Pool::Pool(const Device &device, size_t limit_bytes, uint64_t flags)
+Pool::Pool(const Device &device, size_t limit_bytes, uint64_t flags, size_t spill_bytes)
 {
     vramp_pool_options options = {};
     options.struct_size = sizeof options;
     options.limit_bytes = limit_bytes;
     options.flags = flags;
+    options.spill_bytes = spill_bytes;
     CHECK_VRAMP(vramp_pool_create(device.get, &options, &get));
 }
 

@@ -32,7 +32,8 @@ struct Stream : Uncopyable {
 
 /* Its bookkeeping is checked before it is destroyed. */
 struct Pool : Uncopyable {
-    explicit Pool(const Device &device, size_t limit_bytes = 0, uint64_t flags = 0);
+    explicit Pool(const Device &device, size_t limit_bytes = 0, uint64_t flags = 0,
+                  size_t spill_bytes = 0);
     ~Pool();
 
     Block alloc(size_t bytes, Place place = here()) const;
