@@ -5,9 +5,9 @@
  * moves in pages of 4 KiB, and only when the other side has changed it. docs/managed.md is the
  * guide.
  *
- * A system call such as `read` needs a host lease, or it may fail with EFAULT. A CUDA call such as
- * cudaMemcpy sees the device's side, and so needs a lease on its stream. A stream callback must not
- * touch a buffer from the CPU.
+ * A system call such as `read` needs a host lease, or it may fail with EFAULT; so does a thread
+ * that blocks SIGSEGV, or it is killed. A CUDA call such as cudaMemcpy sees the device's side, and
+ * so needs a lease on its stream. A stream callback must not touch a buffer from the CPU.
  *
  * A forked child has none of the buffers, and dies if it touches one. There, freeing, releasing and
  * destroying succeed and do nothing; other calls return VRAMP_ERROR_FORKED.
@@ -63,7 +63,8 @@ vramp_status vramp_managed_create(vramp_device *const *devices, size_t device_co
                                   const vramp_managed_options *options, vramp_managed **out);
 
 /* Waits for the devices, then frees all buffers and leases. It is gone whatever the status, but for
- * VRAMP_ERROR_CAPTURE. NULL is allowed. Exiting without this call is fine. */
+ * VRAMP_ERROR_CAPTURE: a graph capture forbids the wait, and none may begin during the call. NULL
+ * is allowed. Exiting without this call is fine. */
 vramp_status vramp_managed_destroy(vramp_managed *managed);
 
 /* A buffer of zeros, aligned to 2 MiB, which takes no memory on either side until it is used there.
@@ -100,10 +101,11 @@ typedef uint64_t vramp_lease;
 /* Makes all the ranges, or on failure none, ready for work queued on `stream` from now on, and
  * orders that work after other streams' released uses of them. It does not wait for its copies.
  *
- * It blocks while another stream or the host has a lease that conflicts: one of the two writes, or
- * they are on different devices. It may also block until device memory has been evicted, or until
- * other threads release theirs. The ranges need whole 2 MiB units of the device's limit.
- * Refused on a stream that is being captured: hold the lease around each launch of the graph. */
+ * It blocks while another stream or the host has a lease that conflicts: one of the two writes a
+ * byte of the other's, or against the host a page; or they share a chunk and are on different
+ * devices. It may also block until device memory has been evicted, or until other threads release
+ * theirs. The ranges need whole 2 MiB units of the device's limit. Refused on a stream that is
+ * being captured: hold the lease around each launch of the graph. */
 vramp_status vramp_managed_acquire(vramp_managed *managed, vramp_range *ranges, size_t count,
                                    vramp_stream *stream, vramp_lease *out);
 

@@ -283,12 +283,10 @@ static void locate(const vr_use *use, vramp_location *out)
 {
     *out =
         (vramp_location){.buffer = (void *)use->buffer->home, .buffer_bytes = use->buffer->bytes};
-    const vr_use *other;
-    LIST_FOREACH (other, &use->buffer->uses, link) {
+    VR_EACH_USE (other, use->buffer, VR_ALL_USES, use->pages) {
         if (vr_lease_downloads(other->lease))
             vr_lease_poll(other->lease);
-        out->held_ranges +=
-            other->lease->stage == VR_HELD && vr_extents_meet(other->pages, use->pages);
+        out->held_ranges += other->lease->stage == VR_HELD;
     }
     count_pages(use, out);
 }

@@ -35,9 +35,8 @@ static vr_extent window(const vr_use *use)
     vr_use wide = *use;
     wide.pages = guess(use);
     /* A guess is not worth a wait. */
-    const vr_use *other;
-    LIST_FOREACH (other, &use->buffer->uses, link) {
-        if (vr_use_admit(&wide, other) == VRAMP_OK)
+    VR_EACH_RIVAL (other, &wide) {
+        if (vr_use_pass(&wide, other) == VRAMP_OK)
             continue;
         if (other->pages.first > use->pages.first)
             wide.pages.end = other->pages.first;
@@ -47,10 +46,17 @@ static vr_extent window(const vr_use *use)
     return wide.pages;
 }
 
+static void set_pages(vr_use *use, vr_extent pages)
+{
+    vr_uses_remove(use);
+    use->pages = pages;
+    vr_uses_enter(use);
+}
+
 void vr_fault_narrow(vr_lease *lease)
 {
     vr_use *use = &lease->uses[0];
-    use->pages = (vr_extent){use->offset / VR_PAGE, (use->offset + use->bytes) / VR_PAGE};
+    set_pages(use, (vr_extent){use->offset / VR_PAGE, (use->offset + use->bytes) / VR_PAGE});
     lease->progress.index = lease->progress.at = lease->progress.ahead = 0;
     lease->progress.widened = false;
 }
@@ -62,7 +68,7 @@ vramp_status vr_fault_admit(vr_lease *lease)
     /* An older lease may have taken part of the window meanwhile. */
     vr_fault_narrow(lease);
     VR_TRY(vr_lease_admit(lease));
-    lease->uses[0].pages = window(&lease->uses[0]);
+    set_pages(lease->uses, window(lease->uses));
     lease->progress.widened = true;
     return VRAMP_OK;
 }

@@ -22,7 +22,31 @@ vr_buffer *vr_buffer_at(uintptr_t address)
     return leaf ? atomic_load(&leaf[unit % LEAF_UNITS]) : NULL;
 }
 
-static vr_extent table_span(const vr_buffer *buffer)
+static bool cover(uintptr_t address, size_t bytes)
+{
+    return mmap((void *)address, bytes, PROT_NONE,
+                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != MAP_FAILED;
+}
+
+/* Or the child's own allocations would fill the holes, and be read as the buffers. */
+static void cover_homes_in_child(void)
+{
+    for (size_t i = 0; i < VR_COUNT(table); i++) {
+        table_entry *leaf = atomic_load(&table[i]);
+        for (size_t j = 0; leaf && j < LEAF_UNITS; j++) {
+            const vr_buffer *buffer = atomic_load(&leaf[j]);
+            if (buffer && buffer->home == (i * LEAF_UNITS + j) * VR_CHUNK_UNIT)
+                cover(buffer->home, buffer->page_count * VR_PAGE);
+        }
+    }
+}
+
+__attribute__((constructor(101))) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, cover_homes_in_child);
+}
+
+static vr_extent table_units(const vr_buffer *buffer)
 {
     size_t first = buffer->home / VR_CHUNK_UNIT;
     return (vr_extent){first, first + buffer->unit_count};
@@ -30,7 +54,7 @@ static vr_extent table_span(const vr_buffer *buffer)
 
 static vramp_status add_leaves(const vr_buffer *buffer)
 {
-    vr_extent leaves = vr_extent_groups(table_span(buffer), LEAF_UNITS);
+    vr_extent leaves = vr_extent_groups(table_units(buffer), LEAF_UNITS);
     if (leaves.end > VR_COUNT(table))
         return vr_fail(VRAMP_ERROR_DRIVER, "%p has more than 48 bits", (void *)buffer->home);
     for (size_t i = leaves.first; i < leaves.end; i++) {
@@ -44,7 +68,7 @@ static vramp_status add_leaves(const vr_buffer *buffer)
 
 static void enter(const vr_buffer *buffer, vr_buffer *value)
 {
-    vr_extent units = table_span(buffer);
+    vr_extent units = table_units(buffer);
     for (size_t unit = units.first; unit < units.end; unit++)
         atomic_store(&atomic_load(&table[unit / LEAF_UNITS])[unit % LEAF_UNITS], value);
 }
@@ -147,7 +171,6 @@ vramp_status vr_buffer_create(vramp_managed *managed, size_t bytes, const char *
 {
     if (bytes > ADDRESS_LIMIT / 4)
         return vr_fail(VRAMP_ERROR_HOST_MEMORY, "%s is more than any machine has", VR_SIZE(bytes));
-    VR_TRY(vr_host_admit(managed, vr_round_up(bytes, VR_PAGE)));
     vr_buffer *buffer = vr_alloc(sizeof *buffer + managed->side_count * sizeof(uintptr_t));
     if (!buffer)
         return vr_fail_memory();
@@ -256,8 +279,7 @@ static vramp_status release_addresses(vr_buffer *buffer)
     if (!buffer->home)
         return VRAMP_OK;
     /* The driver may keep the reservation, and expects it as it was. */
-    if (mmap((void *)buffer->home, reserved_bytes(buffer), PROT_NONE,
-             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
+    if (!cover(buffer->home, reserved_bytes(buffer)))
         return system_error("mmap");
     return VR_SIDE(managed->home_side, address_release, buffer->home, reserved_bytes(buffer));
 }

@@ -1,9 +1,5 @@
-/* Who must wait for whom.
- *
- * A lease gets all its ranges at once and holds none while it waits, so two calls cannot deadlock.
- * It lets an older one go first, or a loop of launches could starve the CPU; but not one that waits
- * for a release, since the release might be its own thread's to make.
- */
+/* Who must wait for whom. A lease gets all its ranges at once and holds none while it waits, so two
+ * calls cannot deadlock. */
 #include "managed/state.h"
 
 /* The same side: a device orders its own work by bytes, and moves by pages. */
@@ -22,6 +18,15 @@ static bool clash_on_device(const vr_use *a, const vr_use *b)
                            (vr_extent){b->offset, b->offset + b->bytes});
 }
 
+vr_extent vr_use_surroundings(const vr_use *use)
+{
+    const vramp_managed *managed = use->lease->managed;
+    if (managed->side_count == 1 || !use->lease->side)
+        return use->pages;
+    size_t chunk = managed->options.largest_chunk_bytes / VR_PAGE;
+    return (vr_extent){vr_round_down(use->pages.first, chunk), vr_round_up(use->pages.end, chunk)};
+}
+
 bool vr_uses_clash(const vr_use *a, const vr_use *b)
 {
     const vr_lease *x = a->lease, *y = b->lease;
@@ -33,32 +38,20 @@ bool vr_uses_clash(const vr_use *a, const vr_use *b)
         return x->side && clash_on_device(a, b);
     if (!x->side || !y->side)
         return vr_extents_meet(a->pages, b->pages) && (vr_use_writes(a) || vr_use_writes(b));
-    size_t chunk_pages = x->managed->options.largest_chunk_bytes / VR_PAGE;
-    return vr_extents_meet(vr_extent_groups(a->pages, chunk_pages),
-                           vr_extent_groups(b->pages, chunk_pages));
+    return vr_extents_meet(vr_use_surroundings(a), b->pages);
 }
 
-static const vr_use *find_holder(const vr_lease *lease)
+const vr_use *vr_lease_holder(const vr_lease *lease, const pthread_t *thread)
 {
-    const vr_use *other;
-    for (size_t i = 0; i < lease->count; i++)
-        LIST_FOREACH (other, &lease->uses[i].buffer->uses, link)
-            if (other->lease->stage == VR_HELD && vr_uses_clash(&lease->uses[i], other))
+    for (const vr_use *use = lease->uses; use < lease->uses + lease->count; use++)
+        VR_EACH_RIVAL (other, use)
+            if (other->lease->stage == VR_HELD && vr_uses_clash(use, other) &&
+                (!thread || pthread_equal(*thread, other->lease->thread)))
                 return other;
     return NULL;
 }
 
-bool vr_lease_yields(const vr_lease *lease, const vr_lease *other)
-{
-    if (lease->purpose == VR_FOR_PREFETCH && other->purpose != VR_FOR_PREFETCH)
-        return true;
-    /* The same thread's is further up its stack, calling a pressure callback. */
-    return other->purpose != VR_FOR_PREFETCH && other->serial < lease->serial &&
-           !pthread_equal(other->thread, lease->thread) && other->room.starved == VRAMP_OK &&
-           !find_holder(other);
-}
-
-vramp_status vr_use_admit(const vr_use *use, const vr_use *other)
+vramp_status vr_use_pass(const vr_use *use, const vr_use *other)
 {
     const vr_lease *lease = use->lease;
     vr_lease *rival = other->lease;
@@ -75,25 +68,40 @@ vramp_status vr_use_admit(const vr_use *use, const vr_use *other)
         break;
     }
     /* The host waits for downloads stretch by stretch, and a stream for its device's other work. */
-    bool later = vr_lease_downloads(rival) ? !lease->side && lease->purpose != VR_FOR_DISCARD
-                                           : lease->side == rival->side;
+    bool later = vr_lease_downloads(rival) ? vr_lease_on_cpu(lease) : lease->side == rival->side;
     return later ? VRAMP_OK : vr_lease_poll(rival);
+}
+
+static vramp_status stop(vr_lease *lease, vramp_status status, const vr_use *blocker)
+{
+    lease->progress.admitted = false;
+    lease->progress.blocker = blocker;
+    lease->progress.behind_cpu = !blocker->lease->side;
+    return status;
+}
+
+vramp_status vr_use_admit(const vr_use *use)
+{
+    VR_EACH_RIVAL (other, use) {
+        vramp_status status = vr_use_pass(use, other);
+        if (status != VRAMP_OK)
+            return stop(use->lease, status, other);
+    }
+    return VRAMP_OK;
 }
 
 vramp_status vr_lease_admit(vr_lease *lease)
 {
-    lease->progress.blocker = find_holder(lease);
-    if (lease->progress.blocker)
-        return VR_BLOCKED;
-    const vr_use *other;
+    /* First, since its wait has the shorter bound. */
+    const vr_use *holder = vr_lease_holder(lease, NULL);
+    if (holder)
+        return stop(lease, VR_BLOCKED, holder);
+    const vr_lease *hungry = lease->side ? lease->side->hungry : NULL;
+    if (hungry && hungry != lease && vr_lease_yields(lease, hungry))
+        return stop(lease, VR_BUSY, hungry->uses);
     for (size_t i = 0; i < lease->count; i++)
-        LIST_FOREACH (other, &lease->uses[i].buffer->uses, link) {
-            vramp_status status = vr_use_admit(&lease->uses[i], other);
-            if (status != VRAMP_OK) {
-                lease->progress.blocker = other;
-                return status;
-            }
-        }
+        VR_TRY(vr_use_admit(&lease->uses[i]));
+    lease->progress.admitted = true;
     return VRAMP_OK;
 }
 
@@ -108,12 +116,9 @@ static bool displaces(const vr_use *use, const vr_use *other)
 void vr_lease_displace(const vr_lease *lease)
 {
     for (size_t i = 0; i < lease->count; i++)
-        for (vr_use *other = LIST_FIRST(&lease->uses[i].buffer->uses), *next; other; other = next) {
-            /* Such leases have one use, so the next is not withdrawn with it. */
-            next = LIST_NEXT(other, link);
+        VR_EACH_RIVAL (other, &lease->uses[i])
             if (displaces(&lease->uses[i], other))
                 vr_lease_withdraw(other->lease);
-        }
 }
 
 vramp_status vr_use_blame(vramp_status status, const vr_use *use)

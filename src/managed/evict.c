@@ -3,7 +3,7 @@
 #include "managed/state.h"
 
 /* Chunks that are compared for one eviction, once one of them will do. */
-#define SAMPLE 512
+#define SAMPLE 256
 
 /* What was used within this part of a side's chunks is likely to be running still. */
 #define RECENT_PART 8
@@ -18,10 +18,9 @@ typedef enum rank {
     KEPT
 } rank;
 
-static bool lies_on(const vr_use *use, const vr_backing *backing)
+static vr_extent pages_of(const vr_backing *backing)
 {
-    return use->lease->side == backing->side && use->lease->stage != VR_OVER &&
-           vr_extents_meet(vr_use_units(use), backing->units);
+    return vr_units_pages(backing->buffer, backing->units);
 }
 
 static rank rank_of_use(vr_lease *asker, const vr_backing *backing, vr_lease *user, bool may_wait)
@@ -44,27 +43,28 @@ static rank rank_of(vr_lease *asker, const vr_backing *backing, bool may_wait)
     const vr_side *side = backing->side;
     uint64_t age = side->managed->now - backing->history.last;
     rank worst = age * RECENT_PART < side->backed_bytes / VR_CHUNK_UNIT ? RECENT : AT_HAND;
-    const vr_use *use;
-    LIST_FOREACH (use, &backing->buffer->uses, link) {
-        rank each =
-            lies_on(use, backing) ? rank_of_use(asker, backing, use->lease, may_wait) : worst;
-        worst = each > worst ? each : worst;
-    }
-    vr_extent pages = vr_units_pages(backing->buffer, backing->units), run;
-    return !may_wait && vr_coherence_next(&backing->buffer->state, VR_DOWNLOAD, &pages, &run)
-               ? KEPT
-               : worst;
+    VR_EACH_USE (use, backing->buffer, VR_OTHER_USES, pages_of(backing))
+        if (use->lease->side == side && use->lease->stage != VR_OVER) {
+            rank each = rank_of_use(asker, backing, use->lease, may_wait);
+            worst = each > worst ? each : worst;
+        }
+    bool dirty =
+        !may_wait && vr_coherence_count(&backing->buffer->state, VR_DOWNLOAD, pages_of(backing));
+    return dirty ? KEPT : worst;
 }
 
-static vr_backing *choose(vr_lease *asker, bool may_wait)
+/* *passed gets the number of chunks before the first that needs no other stream to finish. */
+static vr_backing *choose(vr_lease *asker, bool may_wait, size_t *passed)
 {
     vr_side *side = asker->side;
     uint64_t now = side->managed->now, best_score = 0;
     vr_backing *best = NULL, *backing;
     rank best_rank = KEPT;
-    size_t seen = 0;
+    size_t compared = 0;
     TAILQ_FOREACH (backing, &side->backings, link) {
-        if (++seen > SAMPLE && best_rank == AT_HAND)
+        if (best_rank > RECENT)
+            ++*passed;
+        else if (++compared > SAMPLE)
             break;
         uint64_t score = vr_history_distance(&backing->history, now, side->usual_interval);
         if (best_rank == AT_HAND && score <= best_score)
@@ -83,9 +83,9 @@ static vr_backing *choose(vr_lease *asker, bool may_wait)
 }
 
 /* The next eviction compares other chunks. */
-static void rotate(vr_side *side)
+static void rotate(vr_side *side, size_t count)
 {
-    for (size_t i = 0; i < SAMPLE / 4 && !TAILQ_EMPTY(&side->backings); i++) {
+    for (size_t i = 0; i < count && !TAILQ_EMPTY(&side->backings); i++) {
         vr_backing *first = TAILQ_FIRST(&side->backings);
         TAILQ_REMOVE(&side->backings, first, link);
         TAILQ_INSERT_TAIL(&side->backings, first, link);
@@ -95,25 +95,24 @@ static void rotate(vr_side *side)
 vramp_status vr_evict(vr_backing *backing)
 {
     vr_buffer *buffer = backing->buffer;
-    const vr_use *use;
-    LIST_FOREACH (use, &buffer->uses, link)
-        if (use->lease->stage == VR_QUEUED && lies_on(use, backing))
+    VR_EACH_USE (use, buffer, VR_OTHER_USES, pages_of(backing))
+        if (use->lease->stage == VR_QUEUED)
             VR_TRY(vr_lease_poll(use->lease));
-    VR_TRY(
-        vr_move_start(backing->side, buffer, vr_units_pages(buffer, backing->units), VR_DOWNLOAD));
+    VR_TRY(vr_move_start(backing->side, buffer, pages_of(backing), VR_DOWNLOAD));
     vr_backing_drop(backing);
     return vr_husks_clear(buffer->managed);
 }
 
 vramp_status vr_evict_for(vr_lease *asker, bool may_wait)
 {
-    vr_backing *victim = choose(asker, may_wait);
+    size_t passed = 0;
+    vr_backing *victim = choose(asker, may_wait, &passed);
     if (!victim)
         return VRAMP_OK;
     size_t bytes = vr_units_bytes(victim->units);
     VR_TRY(vr_evict(victim));
     asker->managed->stats.bytes_evicted += bytes;
-    rotate(asker->side);
+    rotate(asker->side, passed + SAMPLE / 4);
     return VR_WORKED;
 }
 

@@ -5,7 +5,6 @@
 
 #include <linux/futex.h>
 #include <math.h>
-#include <sched.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -129,7 +128,7 @@ static bool refuse(const char *why)
     return false;
 }
 
-bool vr_fault_serve(uintptr_t address, bool writes)
+bool vr_fault_serve(uintptr_t address, vr_level level)
 {
     const vr_buffer *buffer = vr_buffer_at(address);
     if (!buffer || address - buffer->home >= buffer->page_count * VR_PAGE)
@@ -141,13 +140,14 @@ bool vr_fault_serve(uintptr_t address, bool writes)
     if (vr_managed_locked())
         return refuse("it was touched by a signal handler, inside a call of vramp");
     double patience = buffer->managed->options.work_seconds + CHECK_SECONDS;
-    vr_fault *fault = take_unused();
-    if (!fault) {
-        sched_yield();
-        return true;
+    vr_fault *fault;
+    for (double since = vr_seconds(); (fault = take_unused()) == NULL;) {
+        if (vr_seconds() - since > patience)
+            return refuse("too many faults are waiting, or were left by a longjmp");
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
     }
     fault->address = address;
-    fault->writes = writes;
+    fault->level = level;
     fault->thread = pthread_self();
     fault->grant = last_grant;
     atomic_store(&fault->state, VR_FAULT_POSTED);

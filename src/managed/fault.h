@@ -18,13 +18,13 @@ typedef enum vr_fault_state {
 typedef struct vr_grant {
     uintptr_t address, address_before;
     uint64_t closed_at;
-    vr_level level;
+    unsigned repeats;
 } vr_grant;
 
 typedef struct vr_fault {
     atomic_uint state;
     uintptr_t address;
-    bool writes; /* false also where the system does not tell */
+    vr_level level; /* that the access needs; VR_CLOSED where the system does not tell */
     pthread_t thread;
     vr_grant grant; /* the last one, and in the answer this one */
 } vr_fault;
@@ -32,7 +32,7 @@ typedef struct vr_fault {
 /* ---- fault.c. None needs the lock. ---- */
 
 /* For the handler: has the fault served. False if the access must fail. */
-bool vr_fault_serve(uintptr_t address, bool writes);
+bool vr_fault_serve(uintptr_t address, vr_level level);
 
 /* For the service: the next fault that is posted, which is then being served; or NULL. */
 vr_fault *vr_fault_take(void);

@@ -19,15 +19,16 @@ typedef void handler_fn(int, siginfo_t *, void *);
 static struct sigaction displaced[LAYERS];
 static unsigned layers_used;
 
-/* Only a hint, which spares a write a second fault. gVisor, for one, leaves it 0. */
-static bool is_write(const void *context)
+/* The processor's error code has one bit for user mode and one for a write. gVisor leaves it 0. */
+static vr_level level_of(const ucontext_t *context)
 {
 #if defined(__x86_64__)
-    return ((const ucontext_t *)context)->uc_mcontext.gregs[REG_ERR] & 2;
+    if (context && (context->uc_mcontext.gregs[REG_ERR] & 4))
+        return context->uc_mcontext.gregs[REG_ERR] & 2 ? VR_WRITABLE : VR_READABLE;
 #else
     (void)context;
-    return false;
 #endif
+    return VR_CLOSED;
 }
 
 static void set_default(void)
@@ -65,8 +66,8 @@ static void pass_on(const struct sigaction *action, int number, siginfo_t *info,
 static void handle(unsigned layer, int number, siginfo_t *info, void *context)
 {
     int saved = errno;
-    bool served = info && info->si_code > 0 &&
-                  vr_fault_serve((uintptr_t)info->si_addr, context && is_write(context));
+    bool served =
+        info && info->si_code > 0 && vr_fault_serve((uintptr_t)info->si_addr, level_of(context));
     errno = saved;
     if (!served)
         pass_on(&displaced[layer], number, info ? info : &(siginfo_t){.si_signo = number}, context);

@@ -13,7 +13,12 @@ size_t vr_host_touched(const vramp_managed *managed)
     return fstat(managed->file, &file) == 0 ? (size_t)file.st_blocks * BLOCK_BYTES : 0;
 }
 
-size_t vr_host_limit(const vramp_managed *managed)
+size_t vr_host_available(const vramp_managed *managed)
+{
+    return managed->options.host_limit_bytes ? 0 : vr_ram_available(managed->root);
+}
+
+size_t vr_host_limit(const vramp_managed *managed, size_t available)
 {
     if (managed->options.host_limit_bytes)
         return managed->options.host_limit_bytes;
@@ -21,13 +26,12 @@ size_t vr_host_limit(const vramp_managed *managed)
     const vramp_managed *each;
     LIST_FOREACH (each, &vr_shared.all, link)
         promised += vr_subtract(each->stats.buffer_bytes, vr_host_touched(each));
-    return managed->stats.buffer_bytes +
-           vr_subtract(vr_ram_available(managed->root) / 10 * 9, promised);
+    return managed->stats.buffer_bytes + vr_subtract(available / 10 * 9, promised);
 }
 
-vramp_status vr_host_admit(const vramp_managed *managed, size_t bytes)
+vramp_status vr_host_admit(const vramp_managed *managed, size_t available, size_t bytes)
 {
-    size_t limit = vr_host_limit(managed), used = managed->stats.buffer_bytes;
+    size_t limit = vr_host_limit(managed, available), used = managed->stats.buffer_bytes;
     if (bytes <= vr_subtract(limit, used))
         return VRAMP_OK;
     return vr_fail(VRAMP_ERROR_HOST_MEMORY,

@@ -27,12 +27,12 @@ void vr_lease_add(vr_lease *lease, vr_use use)
     *added = use;
     added->lease = lease;
     lease->live_count++;
-    LIST_INSERT_HEAD(&use.buffer->uses, added, link);
+    vr_uses_enter(added);
 }
 
 static void withdraw_use(vr_use *use)
 {
-    LIST_REMOVE(use, link);
+    vr_uses_remove(use);
     use->buffer = NULL;
     use->lease->live_count--;
 }
@@ -91,8 +91,7 @@ static bool supersedes(const vr_use *use, const vr_use *old)
 
 static void drop_superseded(const vr_use *use)
 {
-    for (vr_use *old = LIST_FIRST(&use->buffer->uses), *next; old; old = next) {
-        next = LIST_NEXT(old, link);
+    VR_EACH_USE (old, use->buffer, VR_OTHER_USES, use->pages) {
         if (!supersedes(use, old))
             continue;
         withdraw_use(old);

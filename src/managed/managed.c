@@ -179,24 +179,27 @@ vramp_status vramp_managed_destroy(vramp_managed *managed)
 {
     if (!managed || vr_device_inherited(managed->sides[0].device))
         return VRAMP_OK;
-    for (size_t i = 0; i < managed->side_count; i++)
-        if (vr_timelines_capturing(&managed->sides[i].device->timelines))
-            return vr_fail(VRAMP_ERROR_CAPTURE,
-                           "waiting for the device would ruin a graph capture");
-    /* From here on, nobody starts a move. */
+    vr_failure failure = {0};
+    for (size_t i = 0; i < managed->side_count; i++) {
+        vramp_status status = vramp_device_synchronize(managed->sides[i].device);
+        if (status == VRAMP_ERROR_CAPTURE)
+            return status;
+        vr_failure_keep(&failure, status);
+    }
     leave_budgets(managed);
     vr_managed_lock();
     vr_service_forget(managed);
-    vr_managed_unlock();
-    vr_failure failure = {0};
+    /* A prefetch, or a pool's need, may have started moves since. */
     for (size_t i = 0; i < managed->side_count; i++)
-        vr_failure_keep(&failure, vramp_device_synchronize(managed->sides[i].device));
-    vr_managed_lock();
-    vr_service_forget(managed);
+        managed->sides[i].adrift = true;
+    vr_failure_keep(&failure, vr_moves_settle(managed));
     drop_everything(managed, &failure);
     vr_managed_unlock();
     vr_service_release();
     free_managed(managed);
+    /* A capture that began meanwhile has kept memory pinned, but that status means "not gone". */
+    if (failure.status == VRAMP_ERROR_CAPTURE)
+        failure.status = VRAMP_ERROR_DRIVER;
     return vr_failure_raise(&failure);
 }
 
@@ -213,8 +216,13 @@ vramp_status vramp_managed_alloc(vramp_managed *managed, size_t bytes, const cha
     char copy[sizeof((vr_buffer *)NULL)->name];
     snprintf(copy, sizeof copy, "%s", name ? name : "");
     vr_buffer *buffer = NULL;
+    size_t available = vr_host_available(managed);
     vr_managed_lock();
-    vramp_status status = vr_buffer_create(managed, bytes, copy, &buffer);
+    vr_graves_clear(managed, false);
+    vramp_status status =
+        vr_host_admit(managed, available, vr_multiply(vr_divide_up(bytes, VR_PAGE), VR_PAGE));
+    if (status == VRAMP_OK)
+        status = vr_buffer_create(managed, bytes, copy, &buffer);
     vr_managed_unlock();
     if (status == VRAMP_OK)
         *out = (void *)buffer->home;
@@ -224,8 +232,7 @@ vramp_status vramp_managed_alloc(vramp_managed *managed, size_t bytes, const cha
 /* Whoever else holds or awaits part of it would be left with nothing. */
 static vramp_status require_unused(const vr_buffer *buffer)
 {
-    const vr_use *use;
-    LIST_FOREACH (use, &buffer->uses, link) {
+    VR_EACH_USE (use, buffer, VR_ALL_USES, ((vr_extent){0, buffer->page_count})) {
         const vr_lease *lease = use->lease;
         if (lease->stage == VR_HELD ||
             (lease->stage == VR_WAITING && !lease->progress.in_background))
@@ -277,9 +284,10 @@ vramp_status vramp_managed_query(vramp_managed *managed, vramp_managed_stats *st
     VR_CHECK_MANAGED(managed);
     if (!stats)
         return vr_fail_null("stats");
+    size_t available = vr_host_available(managed);
     vr_managed_lock();
     vramp_managed_stats now = managed->stats;
-    now.host_limit_bytes = vr_host_limit(managed);
+    now.host_limit_bytes = vr_host_limit(managed, available);
     now.host_bytes = vr_host_touched(managed);
     for (size_t i = 0; i < managed->side_count; i++)
         now.device_bytes += managed->sides[i].backed_bytes;

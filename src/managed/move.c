@@ -99,9 +99,8 @@ vramp_status vr_move_start(vr_side *side, vr_buffer *buffer, vr_extent pages, vr
 
 vramp_status vr_downloads_await(vr_buffer *buffer, vr_extent pages)
 {
-    const vr_use *use;
-    LIST_FOREACH (use, &buffer->uses, link)
-        if (vr_lease_downloads(use->lease) && vr_extents_meet(use->pages, pages))
+    VR_EACH_USE (use, buffer, VR_OTHER_USES, pages)
+        if (vr_lease_downloads(use->lease))
             VR_TRY(vr_lease_poll(use->lease));
     return VRAMP_OK;
 }

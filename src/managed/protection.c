@@ -93,9 +93,8 @@ static vramp_status raise_to(vr_buffer *buffer, vr_extent pages, vr_level level)
 static vr_level held_level(const vr_buffer *buffer, vr_extent *pages)
 {
     vr_level level = VR_CLOSED;
-    const vr_use *use;
-    LIST_FOREACH (use, &buffer->uses, link) {
-        if (use->lease->side || use->lease->stage != VR_HELD || use->pages.end <= pages->first)
+    VR_EACH_USE (use, buffer, VR_CPU_USES, *pages) {
+        if (use->lease->stage != VR_HELD)
             continue;
         bool inside = use->pages.first <= pages->first;
         pages->end = vr_min(pages->end, inside ? use->pages.end : use->pages.first);

@@ -7,9 +7,22 @@
 #include "base/clock.h"
 #include "managed/state.h"
 
+static vramp_status admit(vr_lease *lease)
+{
+    if (lease->purpose == VR_FOR_FAULT)
+        return vr_fault_admit(lease);
+    if (lease->progress.admitted && lease->purpose != VR_FOR_DISCARD)
+        return VRAMP_OK;
+    vramp_status status = vr_lease_admit(lease);
+    if (vr_unfinished(status) && lease->side)
+        VR_TRY(vr_room_refuse_hopeless(lease));
+    return status;
+}
+
 static vramp_status advance(vr_lease *lease)
 {
-    VR_TRY(lease->purpose == VR_FOR_FAULT ? vr_fault_admit(lease) : vr_lease_admit(lease));
+    bool just_admitted = !lease->progress.admitted;
+    VR_TRY(admit(lease));
     /* The CPU should reach its own data even when the device has failed for good. */
     if (lease->side || lease->purpose == VR_FOR_DISCARD)
         VR_TRY(vr_moves_settle(lease->managed));
@@ -19,6 +32,8 @@ static vramp_status advance(vr_lease *lease)
     for (;;) {
         for (; progress->index < lease->count; progress->index++) {
             const vr_use *use = &lease->uses[progress->index];
+            if (!just_admitted)
+                VR_TRY(vr_use_admit(use));
             VR_TRY(lease->side ? vr_device_prepare(lease, use) : vr_host_prepare(lease, use));
             progress->at = progress->ahead = 0;
         }
@@ -39,6 +54,10 @@ static vramp_status give_up(const vr_lease *lease, double seconds)
     else
         vr_error_set(0, "copies or evictions for %s have not finished",
                      vr_buffer_describe(lease->uses[0].buffer).text);
+    const vr_side *other = lease->progress.blocker ? lease->progress.blocker->lease->side : NULL;
+    if (other && lease->side && other != lease->side)
+        vr_error_prefix("a chunk of %s is on one device at a time",
+                        VR_SIZE(lease->managed->options.largest_chunk_bytes));
     vr_error_prefix("gave up after %g s", seconds);
     return status;
 }
@@ -49,7 +68,9 @@ vramp_status vr_lease_step(vr_lease *lease)
     vr_shared.tick++;
     lease->room.starved = VRAMP_OK;
     vr_progress *progress = &lease->progress;
-    vramp_status status = advance(lease);
+    progress->blocker = NULL;
+    progress->behind_cpu = false;
+    vramp_status status = progress->last_step = advance(lease);
     progress->interrupted = true;
     if (status != VR_BLOCKED)
         progress->blocked_since = 0;
@@ -74,5 +95,7 @@ vramp_status vr_lease_await(vr_lease *lease)
     vramp_status status;
     while (vr_unfinished(status = vr_lease_step(lease)))
         vr_managed_pause(status, lease->progress.busy_since);
+    if (lease->side && lease->side->hungry == lease)
+        lease->side->hungry = NULL;
     return status;
 }

@@ -1,7 +1,11 @@
 /* Finding device memory for a lease. In order: what the budget's other members have idle, our own
  * chunks, what the others can free by waiting, their users' pressure callbacks, and other threads'
  * releases. Nothing is evicted for a lease that cannot fit. */
+#include "base/clock.h"
 #include "managed/state.h"
+
+/* While a lease waits for memory, pools may come to have some idle. */
+#define ASKING_SECONDS 0.02
 
 /* The rounds of asking others. */
 enum {
@@ -73,25 +77,32 @@ static size_t held_bytes(vr_lease *lease, bool own_thread)
     return bytes;
 }
 
-/* Drops the lock. The service's thread must not, and a hint is not worth a wait or a callback. */
-static bool ask_others(vr_lease *lease, size_t bytes)
+/* Drops the lock. */
+static void ask(vr_lease *lease, unsigned round, size_t bytes)
 {
-    unsigned round = lease->room.rounds;
-    if (round == ROUNDS || lease->progress.in_background ||
-        (lease->purpose == VR_FOR_PREFETCH && round > FOR_IDLE))
-        return false;
-    lease->room.rounds++;
     vr_pressure pressure = {.member = lease->side,
                             .bytes = bytes,
                             .of_users = round == FOR_CALLBACKS,
                             .may_wait = round != FOR_IDLE};
     /* Others' waits may last, and nobody should queue behind us meanwhile. */
-    lease->room.starved = round == FOR_IDLE ? VRAMP_OK : VRAMP_ERROR_DEVICE_MEMORY;
+    if (round != FOR_IDLE) {
+        lease->room.starved = VRAMP_ERROR_DEVICE_MEMORY;
+        lease->progress.last_step = VR_BLOCKED;
+    }
     vr_managed_unlock();
     while (vr_budget_press_next(&lease->side->device->memory, &pressure)) {
     }
     vr_managed_lock();
-    lease->room.starved = VRAMP_OK;
+    lease->room.asked_at = vr_seconds();
+}
+
+/* The service's thread must not drop the lock, and a hint is not worth a wait or a callback. */
+static bool ask_next_round(vr_lease *lease, size_t bytes)
+{
+    if (lease->room.rounds == ROUNDS || lease->progress.in_background ||
+        (lease->purpose == VR_FOR_PREFETCH && lease->room.rounds > FOR_IDLE))
+        return false;
+    ask(lease, lease->room.rounds++, bytes);
     return true;
 }
 
@@ -109,17 +120,51 @@ static vramp_status explain(vr_lease *lease, const vramp_device_info *info)
                    VR_SIZE(info->limit_bytes), VR_SIZE(info->free_bytes));
 }
 
-/* Whether a lease that goes first may have chunks, which will be held or idle once it is done. */
-static bool others_go_first(const vr_lease *lease)
+vramp_status vr_room_refuse_hopeless(vr_lease *lease)
 {
-    const vr_backing *backing;
-    const vr_use *use;
-    TAILQ_FOREACH (backing, &lease->side->backings, link)
-        LIST_FOREACH (use, &backing->buffer->uses, link)
-            if (use->lease->stage == VR_WAITING && use->lease != lease &&
-                use->lease->side == lease->side && vr_lease_yields(lease, use->lease))
-                return true;
-    return false;
+    mark_wanted(lease);
+    if (lease->room.wanted_bytes <= vr_side_capacity(lease->side))
+        return VRAMP_OK;
+    vramp_device_info info;
+    size_t room;
+    VR_TRY(query(lease->side, &info, &room));
+    return explain(lease, &info);
+}
+
+static vramp_status await_releases(vr_lease *lease, const vramp_device_info *info)
+{
+    vr_side *side = lease->side;
+    lease->room.starved = explain(lease, info);
+    if (lease->purpose == VR_FOR_PREFETCH)
+        return VR_BLOCKED;
+    if (!side->hungry || side->hungry->serial > lease->serial)
+        side->hungry = lease;
+    if (vr_seconds() - lease->room.asked_at > ASKING_SECONDS) {
+        vr_failure cause = {0};
+        vr_failure_keep(&cause, lease->room.starved);
+        ask(lease, FOR_IDLE, lease->room.wanted_bytes);
+        vr_failure_raise(&cause);
+    }
+    return VR_BLOCKED;
+}
+
+/* VRAMP_OK once a chunk is gone. */
+static vramp_status evict_one(vr_lease *lease, const vramp_device_info *info, size_t bytes)
+{
+    size_t before = lease->side->backed_bytes;
+    vramp_status status = vr_evict_for(lease, true);
+    if (status == VR_WORKED && lease->side->backed_bytes < before) {
+        lease->room.refused = false;
+        return VRAMP_OK;
+    }
+    VR_TRY(status);
+    /* It fits, so the chunks must be those of a lease that goes first. */
+    if (!lease->room.refused)
+        return VR_BUSY;
+    if (!ask_next_round(lease, bytes))
+        return explain(lease, info);
+    lease->room.refused = false;
+    return VR_WORKED;
 }
 
 vramp_status vr_room_make(vr_lease *lease, size_t bytes)
@@ -128,37 +173,28 @@ vramp_status vr_room_make(vr_lease *lease, size_t bytes)
     vramp_device_info info;
     size_t room;
     VR_TRY(vr_husks_clear(side->managed));
+    VR_TRY(vr_room_refuse_hopeless(lease));
     VR_TRY(query(side, &info, &room));
-    mark_wanted(lease);
     size_t wanted = lease->room.wanted_bytes;
     if (wanted <= room && !lease->room.refused)
         return VRAMP_OK;
-    if (wanted > vr_side_capacity(side))
-        return explain(lease, &info);
 
     /* What we would have with all our idle chunks evicted. */
     size_t ours = vr_subtract(info.limit_bytes, vr_subtract(info.held_bytes, side->backed_bytes));
-    bool fits = wanted + held_bytes(lease, false) <= ours;
-    if (fits && bytes <= room && !lease->room.refused)
-        return VRAMP_OK;
-    bool shared = info.held_bytes > side->backed_bytes;
-    if ((!fits || (shared && lease->room.rounds == FOR_IDLE)) && ask_others(lease, wanted))
-        return VR_WORKED;
-    if (fits) {
-        size_t before = side->backed_bytes;
-        vramp_status status = vr_evict_for(lease, true);
-        lease->room.refused &= side->backed_bytes == before;
-        VR_TRY(status);
-        if (others_go_first(lease))
-            return VR_BUSY;
-        if (!ask_others(lease, bytes))
-            return explain(lease, &info);
-        lease->room.refused = false;
-        return VR_WORKED;
+    if (wanted + held_bytes(lease, false) > ours) {
+        if (ask_next_round(lease, wanted))
+            return VR_WORKED;
+        return wanted + held_bytes(lease, true) > ours ? explain(lease, &info)
+                                                       : await_releases(lease, &info);
     }
-    vramp_status cause = explain(lease, &info);
-    if (wanted + held_bytes(lease, true) > ours)
-        return cause;
-    lease->room.starved = cause;
-    return VR_BLOCKED;
+    if (bytes <= room && !lease->room.refused)
+        return VRAMP_OK;
+    if (info.held_bytes > side->backed_bytes && lease->room.rounds == FOR_IDLE &&
+        ask_next_round(lease, wanted))
+        return VR_WORKED;
+    /* The room is used in the step that made it, or another lease could take it every time. */
+    size_t before = side->backed_bytes;
+    VR_TRY(evict_one(lease, &info, bytes));
+    return info.held_bytes - (before - side->backed_bytes) + bytes <= info.limit_bytes ? VRAMP_OK
+                                                                                       : VR_WORKED;
 }

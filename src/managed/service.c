@@ -12,6 +12,9 @@
 
 #define WIDEST_ACCESS 64
 
+/* A signal's handler may be served between a fault and ours, which then looks like a repeat. */
+#define MOST_REPEATS 8
+
 static struct {
     pthread_mutex_t lock; /* of the next two */
     unsigned users;
@@ -45,14 +48,20 @@ static void fail(vr_fault *fault, const vramp_managed *managed, vramp_status sta
     vr_managed_lock();
 }
 
-/* An access that faults on a page which it was given, and has kept, needs more: so a read was
- * really a write, and a write was a jump. */
+/* Whether it faults where it was served last time, though nothing was closed since. */
+static bool is_repeat(const vr_fault *fault, const vr_buffer *buffer)
+{
+    return fault->grant.address == fault->address && fault->grant.closed_at == buffer->closed_at;
+}
+
+/* A repeat needs more than it got: so what seemed a read is a write, and in the end it is a jump.
+ */
 static vr_level level_needed(const vr_fault *fault, const vr_buffer *buffer)
 {
-    const vr_grant *last = &fault->grant;
-    if (last->address != fault->address || last->closed_at != buffer->closed_at)
-        return fault->writes ? VR_WRITABLE : VR_READABLE;
-    return last->level == VR_READABLE ? VR_WRITABLE : VR_CLOSED;
+    bool repeat = is_repeat(fault, buffer);
+    if (repeat && fault->grant.repeats >= MOST_REPEATS)
+        return VR_CLOSED;
+    return fault->level != VR_CLOSED ? fault->level : repeat ? VR_WRITABLE : VR_READABLE;
 }
 
 /* An access across a border may lose each of its pages while it waits for the other. It shows by
@@ -94,8 +103,8 @@ static void grant(vr_lease *lease)
 {
     vr_use *use = &lease->uses[0];
     vr_fault *fault = lease->fault;
-    fault->grant =
-        (vr_grant){fault->address, fault->grant.address, use->buffer->closed_at, vr_use_level(use)};
+    fault->grant = (vr_grant){fault->address, fault->grant.address, use->buffer->closed_at,
+                              is_repeat(fault, use->buffer) ? fault->grant.repeats + 1 : 0};
     vr_fault_narrow(lease);
     lease->stage = VR_LINGERING;
     lease->served_at = vr_seconds();

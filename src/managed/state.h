@@ -72,6 +72,7 @@ struct vr_side {
     size_t queued_count;
     vr_backings backings;
     size_t backed_bytes;
+    const vr_lease *hungry;  /* the oldest acquire that has had to wait for other threads' memory */
     uint64_t usual_interval; /* see vr_history_distance */
 };
 
@@ -99,13 +100,20 @@ typedef enum vr_level {
 
 /* One range of a lease. */
 typedef struct vr_use {
-    LIST_ENTRY(vr_use) link;
+    struct vr_use *children[2];
+    size_t reach; /* the last end of any pages in its subtree */
     vr_lease *lease;
     vr_buffer *buffer; /* NULL once withdrawn */
     size_t offset, bytes;
     vr_extent pages; /* that it touches */
     vramp_access access;
 } vr_use;
+
+typedef enum vr_use_kinds {
+    VR_CPU_USES,
+    VR_OTHER_USES,
+    VR_ALL_USES
+} vr_use_kinds;
 
 struct vr_buffer {
     LIST_ENTRY(vr_buffer) link;
@@ -116,7 +124,7 @@ struct vr_buffer {
     uintptr_t home;
     char *alias;
     vr_unit *units;
-    LIST_HEAD(, vr_use) uses;
+    vr_use *uses[VR_ALL_USES];
     vr_coherence state;
 
     /* The protection at home. A readable page is current on the host and no kernel writes it; a
@@ -149,6 +157,9 @@ typedef enum vr_stage {
 typedef struct vr_progress {
     size_t index, at, ahead; /* the use; the page reached; the page that downloads reached */
     bool interrupted;        /* so the pages behind must be checked again */
+    bool admitted;           /* as a whole, so that each step need ask only about its own use */
+    bool behind_cpu;         /* what blocks it is a host lease */
+    vramp_status last_step;
     bool in_background;
     bool widened;          /* a fault's window is chosen */
     const vr_use *blocker; /* for the message; valid until the lock is dropped */
@@ -177,7 +188,8 @@ struct vr_lease {
         size_t wanted_bytes;
         bool refused;         /* the driver had less than it said */
         vramp_status starved; /* why it waits for other threads' memory, if it does */
-        unsigned rounds;      /* of asking others for memory */
+        unsigned rounds;      /* of asking others for memory, since its last chunk */
+        double asked_at;
     } room;
 
     size_t count, live_count; /* of uses; of those not withdrawn */
@@ -217,6 +229,11 @@ typedef struct vr_managed_shared {
 extern vr_managed_shared vr_shared;
 
 #define VR_CHECK_MANAGED(managed) VR_CHECK_HANDLE(managed, (managed)->sides[0].device)
+
+static inline bool vr_lease_on_cpu(const vr_lease *lease)
+{
+    return !lease->side && lease->purpose != VR_FOR_DISCARD;
+}
 
 static inline bool vr_lease_downloads(const vr_lease *lease)
 {
@@ -330,8 +347,13 @@ vr_buffer_text vr_buffer_describe(const vr_buffer *buffer);
 /* ---- host_budget.c ---- */
 
 size_t vr_host_touched(const vramp_managed *managed);
-size_t vr_host_limit(const vramp_managed *managed);
-vramp_status vr_host_admit(const vramp_managed *managed, size_t bytes);
+
+/* The RAM that is left, for the next two. It reads files, and so must not have the lock: a thread
+ * that faults inside stdio would keep it from ever letting go. */
+size_t vr_host_available(const vramp_managed *managed);
+
+size_t vr_host_limit(const vramp_managed *managed, size_t available);
+vramp_status vr_host_admit(const vramp_managed *managed, size_t available, size_t bytes);
 
 /* ---- protection.c ---- */
 
@@ -357,15 +379,36 @@ static inline const vr_pages *vr_pages_with(const vr_buffer *buffer, vr_level le
     return level == VR_WRITABLE ? &buffer->writable : &buffer->readable;
 }
 
+/* ---- uses.c ---- */
+
+/* A use's pages may change only while it is removed. */
+void vr_uses_enter(vr_use *use);
+void vr_uses_remove(vr_use *use);
+
+/* The first use that meets `pages` and comes after `after`, which may be NULL or just removed. */
+vr_use *vr_uses_next(const vr_buffer *buffer, vr_use_kinds kinds, vr_extent pages,
+                     const vr_use *after);
+
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define VR_EACH_USE(use, buffer, kinds, pages)                                                     \
+    for (vr_use *use = NULL; (use = vr_uses_next(buffer, kinds, pages, use)) != NULL;)
+
+/* The uses that might clash with `use`. */
+#define VR_EACH_RIVAL(rival, use)                                                                  \
+    VR_EACH_USE (rival, (use)->buffer,                                                             \
+                 vr_lease_on_cpu((use)->lease) ? VR_OTHER_USES : VR_ALL_USES,                      \
+                 vr_use_surroundings(use))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 /* ---- lease.c ---- */
 
 /* With room for `count` uses, and none yet. Needs no lock. NULL if the host is out of memory. */
 vr_lease *vr_lease_new(vramp_managed *managed, vr_side *side, vr_purpose purpose, size_t count);
 
-/* Enters a copy of `use` in its buffer's list. */
+/* Enters a copy of `use` in its buffer. */
 void vr_lease_add(vr_lease *lease, vr_use use);
 
-/* Takes its uses out of their lists. It is VR_OVER, and stays the caller's. */
+/* Takes its uses out of their buffers. It is VR_OVER, and stays the caller's. */
 void vr_lease_withdraw(vr_lease *lease);
 
 /* Withdraws and frees one that is in no list. */
@@ -377,7 +420,7 @@ vramp_status vr_lease_record(vr_lease *lease);
 /* Makes a recorded lease VR_QUEUED, and no longer the caller's. */
 void vr_lease_queue(vr_lease *lease);
 
-/* VRAMP_OK if a queued lease is over, else VR_BUSY. Lists of uses stay as they are. */
+/* VRAMP_OK if a queued lease is over, else VR_BUSY. Buffers' uses stay as they are. */
 vramp_status vr_lease_poll(vr_lease *lease);
 
 /* Frees the leases that polls found to be over. */
@@ -391,11 +434,16 @@ void vr_leases_close(vr_side *side);
 /* Whether two uses of one buffer cannot both be under way. */
 bool vr_uses_clash(const vr_use *a, const vr_use *b);
 
-/* Whether `lease` must let `other`, which waits too, go first. */
-bool vr_lease_yields(const vr_lease *lease, const vr_lease *other);
+/* Its pages, or where devices may meet in a chunk, its chunks' pages. */
+vr_extent vr_use_surroundings(const vr_use *use);
 
-/* VRAMP_OK if nothing is in the way of `use`, but what the rest of a step deals with. */
-vramp_status vr_use_admit(const vr_use *use, const vr_use *other);
+/* A use that clashes with `lease` and is held: by anybody, or by that thread. NULL if none is. */
+const vr_use *vr_lease_holder(const vr_lease *lease, const pthread_t *thread);
+
+/* VRAMP_OK if nothing is in the way, but what the rest of a step deals with. They ask about one
+ * rival, about all of one use's, and about all of a lease's. */
+vramp_status vr_use_pass(const vr_use *use, const vr_use *other);
+vramp_status vr_use_admit(const vr_use *use);
 vramp_status vr_lease_admit(vr_lease *lease);
 
 /* Withdraws the prefetches that a new lease makes pointless, and for a discard served faults. */
@@ -403,6 +451,11 @@ void vr_lease_displace(const vr_lease *lease);
 
 /* Sets the message that says who has `use`. */
 vramp_status vr_use_blame(vramp_status status, const vr_use *use);
+
+/* ---- turns.c ---- */
+
+/* Whether `lease` must let `other`, which waits too, go first. */
+bool vr_lease_yields(const vr_lease *lease, const vr_lease *other);
 
 /* ---- request.c ---- */
 
@@ -468,6 +521,9 @@ size_t vr_evict_for_others(void *side, size_t bytes, bool may_wait);
 
 /* VRAMP_OK if all of the lease can fit on its side, and `bytes` more fit now. May drop the lock. */
 vramp_status vr_room_make(vr_lease *lease, size_t bytes);
+
+/* Fails if the lease could not fit even with the device to itself. */
+vramp_status vr_room_refuse_hopeless(vr_lease *lease);
 
 /* What could be charged to the device's budget now. */
 vramp_status vr_room_left(vr_side *side, size_t *bytes);

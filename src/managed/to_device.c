@@ -43,12 +43,14 @@ static vr_extent new_chunk(const vr_side *side, const vr_buffer *buffer, vr_exte
     return units;
 }
 
+/* Making room evicts no chunk of these units, which are unbacked or another side's. */
 static vramp_status create(vr_lease *lease, vr_buffer *buffer, vr_extent units)
 {
     VR_TRY(vr_room_make(lease, vr_units_bytes(units)));
     vramp_status status = vr_backing_create(lease->side, buffer, units);
     /* Somebody else was quicker, or the driver cannot give all that it calls free. */
     lease->room.refused = status == VRAMP_ERROR_DEVICE_MEMORY;
+    lease->room.rounds = status == VRAMP_OK ? 0 : lease->room.rounds;
     return status == VRAMP_OK || status == VRAMP_ERROR_OVER_LIMIT || lease->room.refused ? VR_WORKED
                                                                                          : status;
 }
@@ -102,8 +104,7 @@ vramp_status vr_device_prepare(vr_lease *lease, const vr_use *use)
 static vramp_status order(const vr_use *use)
 {
     const vr_lease *lease = use->lease;
-    const vr_use *other;
-    LIST_FOREACH (other, &use->buffer->uses, link) {
+    VR_EACH_USE (other, use->buffer, VR_OTHER_USES, use->pages) {
         if (other->lease->stage != VR_QUEUED || !vr_uses_clash(use, other))
             continue;
         vramp_status status = vr_lease_poll(other->lease);

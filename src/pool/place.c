@@ -192,7 +192,6 @@ static vramp_status trim_and_attempt(vramp_pool *pool, vr_request *request, vram
 static bool press_next(vramp_pool *pool, const vr_request *request, vr_pressure *round)
 {
     round->member = pool;
-    round->bytes = request->bytes;
     round->own_limit = request->own_limit;
     vr_unlock(pool);
     bool called = vr_budget_press_next(pool->budget, round);
@@ -203,9 +202,17 @@ static bool press_next(vramp_pool *pool, const vr_request *request, vr_pressure 
 static vramp_status ask_other_pools(vramp_pool *pool, vr_request *request, vramp_status status,
                                     bool may_wait)
 {
-    vr_pressure round = {.may_wait = may_wait};
+    /* What others give up may cost them a copy, so first ask for what our idle chunks lack. */
+    size_t idle = short_of_memory(status) ? vr_idle_bytes(pool, NULL).held : 0;
+    vr_pressure round = {.bytes = vr_max(vr_subtract(request->bytes, idle), 1),
+                         .may_wait = may_wait};
     while (short_of_memory(status) && press_next(pool, request, &round))
         status = attempt(pool, request);
+    if (idle && may_wait && short_of_memory(status)) {
+        round = (vr_pressure){.bytes = request->bytes, .may_wait = true};
+        while (short_of_memory(status) && press_next(pool, request, &round))
+            status = attempt(pool, request);
+    }
     request->others_live = round.in_use;
     return status;
 }
@@ -261,7 +268,7 @@ static vramp_status ask_callbacks(vramp_pool *pool, vr_request *request, vramp_s
     for (size_t before = SIZE_MAX;
          short_of_memory(status) && vr_live(pool) + request->others_live < before;) {
         before = vr_live(pool) + request->others_live;
-        vr_pressure round = {.of_users = true};
+        vr_pressure round = {.bytes = request->bytes, .of_users = true};
         while (short_of_memory(status) && press_next(pool, request, &round))
             status = rescue(pool, request, attempt(pool, request));
     }

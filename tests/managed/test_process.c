@@ -293,7 +293,7 @@ static void m5_faults_in_turn_at_a_border_get_both_pages(void **state)
     data = new_buffer(MIB);
     for (int turn = 0; turn < 3; turn++) {
         device_writes(data, MIB, 1, f.a);
-        REQUIRE(vr_fault_serve((uintptr_t)data + PAGE - (turn % 2 ? 0 : 4), true));
+        REQUIRE(vr_fault_serve((uintptr_t)data + PAGE - (turn % 2 ? 0 : 4), VR_WRITABLE));
         assert_int_equal(where(data, MIB).host_bytes, turn < 2 ? PAGE : 2 * PAGE);
     }
 }
@@ -304,12 +304,15 @@ static void a_write_is_served_where_the_system_calls_it_a_read(void **state)
     open_managed(0, (vramp_managed_options){0});
     data = new_buffer(MIB);
     device_writes(data, MIB, 1, f.a);
-    REQUIRE(vr_fault_serve((uintptr_t)data, false) && where(data, 4).device_bytes == PAGE);
-    REQUIRE(vr_fault_serve((uintptr_t)data, false) && where(data, 4).device_bytes == 0);
+    REQUIRE(vr_fault_serve((uintptr_t)data, VR_CLOSED) && where(data, 4).device_bytes == PAGE);
+    REQUIRE(vr_fault_serve((uintptr_t)data, VR_CLOSED) && where(data, 4).device_bytes == 0);
     host_writes(data, 4, 2);
     REQUIRE(counters().faults == 2);
-    /* Neither a read nor a write, then. */
-    REQUIRE(!vr_fault_serve((uintptr_t)data, false));
+    /* One more may be that of an access which a signal's handler overtook, but not any number. */
+    int served = 0;
+    while (served < 100 && vr_fault_serve((uintptr_t)data, VR_CLOSED))
+        served++;
+    assert_in_range(served, 1, 99);
 }
 
 static void m6_running_out_of_either_memory_is_a_status(void **state)
