@@ -44,12 +44,13 @@ void add_twice(vramp_managed *managed, vramp_stream *stream, const float *x, flo
 {
     const auto handle = static_cast<cudaStream_t>(vramp_stream_handle(stream));
     for (size_t at = 0; at < COUNT; at += WINDOW) {
-        vramp_range ranges[] = {
-            {sizeof(vramp_range), x + at, WINDOW * sizeof(float), VRAMP_ACCESS_READ, nullptr},
-            {sizeof(vramp_range), y + at, WINDOW * sizeof(float), VRAMP_ACCESS_WRITE, nullptr}};
+        vramp_range ranges[] = {VRAMP_RANGE(x + at, WINDOW * sizeof(float), VRAMP_ACCESS_READ),
+                                VRAMP_RANGE(y + at, WINDOW * sizeof(float), VRAMP_ACCESS_WRITE)};
         vramp_lease lease;
         check(vramp_managed_acquire(managed, ranges, 2, stream, &lease));
-        saxpy<<<WINDOW / THREADS, THREADS, 0, handle>>>(2, x + at, y + at);
+        /* On a GPU these are x + at and y + at again. */
+        saxpy<<<WINDOW / THREADS, THREADS, 0, handle>>>(2, static_cast<float *>(ranges[0].pointer),
+                                                        static_cast<float *>(ranges[1].pointer));
         const cudaError_t error = cudaGetLastError();
         check(error ? vramp_error_set(VRAMP_ERROR_DRIVER, cudaGetErrorString(error)) : VRAMP_OK);
         check(vramp_managed_release(managed, lease));

@@ -38,7 +38,7 @@ void managed_close(managed_trial *self)
 void *managed_acquire(managed_trial *self, size_t offset, size_t bytes, vramp_access access,
                       vramp_stream *stream, vramp_lease *lease)
 {
-    vramp_range range = {sizeof range, self->data + offset, bytes, access, NULL};
+    vramp_range range = VRAMP_RANGE(self->data + offset, bytes, access);
     *lease = 0;
     if (!self->rig.failed)
         rig_check(&self->rig,

@@ -79,10 +79,11 @@ vramp_status vramp_managed_free(vramp_managed *managed, void *buffer);
 
 /* ---- Leases ---- */
 
+/* READ | WRITE is WRITE, and no other combination is allowed. */
 typedef enum vramp_access {
     VRAMP_ACCESS_READ = 1,     /* the data stays valid on the other side too */
-    VRAMP_ACCESS_WRITE = 2,    /* reads and writes, of any part */
-    VRAMP_ACCESS_OVERWRITE = 3 /* writes all of it: the old contents are not moved, and are lost */
+    VRAMP_ACCESS_WRITE = 3,    /* reads and writes, of any part */
+    VRAMP_ACCESS_OVERWRITE = 4 /* writes all of it: the old contents are not moved, and are lost */
 } vramp_access;
 
 /* Bytes of one buffer. An empty range is allowed, whatever its address. */
@@ -95,6 +96,11 @@ typedef struct vramp_range {
     void *pointer;
 } vramp_range;
 
+/* An initializer: vramp_range range = VRAMP_RANGE(data, bytes, VRAMP_ACCESS_READ); */
+/* clang-format off */
+#define VRAMP_RANGE(address, bytes, access) {sizeof(vramp_range), (address), (bytes), (access), NULL}
+/* clang-format on */
+
 /* Never 0, and never reused. */
 typedef uint64_t vramp_lease;
 
@@ -104,8 +110,9 @@ typedef uint64_t vramp_lease;
  * It blocks while another stream or the host has a lease that conflicts: one of the two writes a
  * byte of the other's, or against the host a page; or they share a chunk and are on different
  * devices. It may also block until device memory has been evicted, or until other threads release
- * theirs. The ranges need whole 2 MiB units of the device's limit. Refused on a stream that is
- * being captured: hold the lease around each launch of the graph. */
+ * theirs. The ranges need whole 2 MiB units of the device's limit, and keep whole chunks from
+ * eviction. Refused on a stream that is being captured: hold the lease around each launch of the
+ * graph. */
 vramp_status vramp_managed_acquire(vramp_managed *managed, vramp_range *ranges, size_t count,
                                    vramp_stream *stream, vramp_lease *out);
 
@@ -114,8 +121,9 @@ vramp_status vramp_managed_acquire(vramp_managed *managed, vramp_range *ranges, 
 vramp_status vramp_managed_acquire_host(vramp_managed *managed, vramp_range *ranges, size_t count,
                                         vramp_lease *out);
 
-/* Ends a lease once the work queued so far on its stream is done; call it right after the launch,
- * while the stream is open. Does not wait. After a failure the lease is still held. 0 is allowed.
+/* Ends a lease once the work queued so far on its stream is done; call it right after the launch.
+ * Does not wait, unless the stream was closed first; a bare one must still exist. After a failure
+ * the lease is still held. 0 is allowed.
  */
 vramp_status vramp_managed_release(vramp_managed *managed, vramp_lease lease);
 
@@ -130,6 +138,11 @@ vramp_status vramp_managed_prefetch(vramp_managed *managed, const void *address,
 /* Turns the whole pages in a range into zeros, which need no copy, and gives back their chunks and
  * their unpinned host memory. Waits for the leases and kernels that use them. */
 vramp_status vramp_managed_discard(vramp_managed *managed, void *address, size_t bytes);
+
+/* Evicts until at most `keep_bytes` of each device's memory is held, or leases hold the rest. For
+ * other users of the card: pools need no such call. Waits for the kernels that use what it evicts.
+ */
+vramp_status vramp_managed_trim(vramp_managed *managed, size_t keep_bytes);
 
 /* ---- Looking inside ---- */
 
@@ -155,9 +168,10 @@ typedef struct vramp_managed_stats {
     size_t buffers;
     size_t buffer_bytes;     /* their sizes, in whole pages */
     size_t host_limit_bytes; /* the most that those could add up to now */
-    size_t host_bytes;       /* of RAM that they take */
-    size_t pinned_bytes;     /* part of host_bytes */
+    size_t ram_bytes;        /* that they take */
+    size_t pinned_bytes;     /* part of ram_bytes */
     size_t device_bytes;     /* in chunks, on all devices */
+    size_t leases;           /* that are held, or being acquired */
     uint64_t faults;         /* CPU accesses that had to be served */
     uint64_t bytes_to_device;
     uint64_t bytes_to_host;

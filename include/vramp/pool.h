@@ -48,8 +48,8 @@ typedef struct vramp_pool_options {
     size_t largest_chunk_bytes;
     /* The most host memory to take when the limit or the device is full, rounded down to 2 MiB.
      * Kernels and copies reach such *spilled* bytes as any others, but over the link. SIZE_MAX:
-     * whatever RAM is available. 0: as VRAMP_SPILL says, or else none. Plain and pinned pools
-     * refuse this option, and ignore the variable. */
+     * no bound but, on a GPU, the available RAM. 0: as VRAMP_SPILL says, or else none. Plain and
+     * pinned pools refuse this option, and ignore the variable. */
     size_t spill_bytes;
 } vramp_pool_options;
 

@@ -33,6 +33,7 @@ typedef struct vr_shortcut {
 typedef struct vr_locals {
     vr_shortcut shortcuts[VR_SHORTCUTS];
     vr_thread *thread;
+    bool runs_a_stream; /* of a `host` device */
 } vr_locals;
 
 /* initial-exec spares the warm path a call. It draws on the loader's small reserve when we are

@@ -20,6 +20,7 @@ void vr_budget_init(vr_budget *budget)
 {
     atomic_init(&budget->limit, 0);
     atomic_init(&budget->used, 0);
+    atomic_init(&budget->spare, 0);
     budget->listeners = NULL;
     pthread_mutex_init(&budget->lock, NULL);
     pthread_cond_init(&budget->listener_left, NULL);

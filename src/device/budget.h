@@ -16,6 +16,8 @@ typedef struct vr_listener vr_listener;
 typedef struct vr_budget {
     atomic_size_t limit; /* 0: none was set */
     atomic_size_t used;
+    atomic_size_t
+        spare; /* about how much of that holds data which its members would evict if asked */
     pthread_mutex_t lock;
     pthread_cond_t listener_left;
     vr_listener *listeners; /* oldest first */

@@ -13,6 +13,8 @@
 
 #define HOST_ORDINAL (-1)
 
+bool (*_Atomic vr_open_to_cpu)(const void *address);
+
 static vramp_status parse_name(const char *name, int *ordinal)
 {
     bool numbered = strncasecmp(name, "cuda:", 5) == 0;

@@ -42,6 +42,10 @@ static inline bool vr_device_inherited(const vramp_device *device)
             return vr_fail_forked();                                                               \
     } while (0)
 
+/* Whether the CPU can use an address although the driver may call it device memory. NULL until the
+ * layer that makes such memory sets it. */
+extern bool (*_Atomic vr_open_to_cpu)(const void *address);
+
 /* Refuses a limit that could hold nothing. */
 vramp_status vr_limit_check(size_t limit);
 

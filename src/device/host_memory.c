@@ -365,8 +365,9 @@ static vramp_status classify(const vr_host *host, uintptr_t address, size_t byte
         const vr_host_range *next = overlap(&host->mappings, range->end, 1);
         range = range->chunk && next && next->chunk ? next : NULL;
     }
-    return vr_host_refuse("%zu bytes at %p are not all in one accessible allocation", bytes,
-                          (void *)address);
+    return vr_host_refuse("%zu bytes at %p are not all in one accessible allocation (for managed "
+                          "memory, use the pointer of a lease on the stream)",
+                          bytes, (void *)address);
 }
 
 vramp_status vr_host_classify(vr_host *host, const void *address, size_t bytes, bool *ordinary)

@@ -59,6 +59,7 @@ static void *work(void *context)
 {
     vr_host_queue *queue = context;
     vr_host *host = queue->host;
+    vr_local.runs_a_stream = true;
     pthread_mutex_lock(&host->stream_lock);
     while (queue->first || !host->closing) {
         entry *e = queue->first;

@@ -322,6 +322,15 @@ vr_mark vr_mark_extend(vr_timelines *all, vr_mark mark)
     return vr_mark_ticket(mark) < atomic_load(&timeline->born) ? 0 : now;
 }
 
+bool vr_mark_closed(vr_timelines *all, vr_mark mark)
+{
+    vr_timeline *timeline = all->slots[vr_mark_slot(mark)];
+    pthread_mutex_lock(&timeline->lock);
+    bool closed = !timeline->on_need || vr_mark_ticket(mark) < atomic_load(&timeline->born);
+    pthread_mutex_unlock(&timeline->lock);
+    return closed;
+}
+
 /* Finds or records the event for `ticket`, and holds it for the caller; NULL if it has passed. */
 static vramp_status hold_event(vr_timelines *all, vr_timeline *timeline, uint64_t ticket,
                                vr_event **out)

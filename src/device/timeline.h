@@ -107,6 +107,9 @@ vramp_status vr_timeline_record(vr_timelines *all, vr_timeline *timeline, void *
 /* A mark for the work queued so far on the stream that gave `mark`; 0 if it is gone and done. */
 vr_mark vr_mark_extend(vr_timelines *all, vr_mark mark);
 
+/* Whether the stream that gave `mark`, which was not bare, has been closed. */
+bool vr_mark_closed(vr_timelines *all, vr_mark mark);
+
 /* By what is known already; no driver call. */
 static inline bool vr_mark_passed(const vr_timelines *all, vr_mark mark)
 {

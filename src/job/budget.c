@@ -21,8 +21,8 @@ vramp_status vr_station_look(vr_station *station)
         station->stranded = vr_subtract(stats.stranded_bytes, stats.quarantined_bytes + ROUNDING);
     station->spilled = station->own_bytes ? vr_min(station->spilled, spilled) : spilled;
     size_t live = vr_subtract(stats.live_bytes, station->own_bytes);
-    size_t room =
-        vr_subtract(stats.limit_bytes, vr_subtract(live + station->stranded, station->spilled));
+    size_t room = vr_subtract(vr_pool_limit_with_spare(station->pool, stats.limit_bytes),
+                              vr_subtract(live + station->stranded, station->spilled));
     /* What callbacks kept may have been freed since. */
     if (!station->report.kept_bytes)
         station->live_before = live;

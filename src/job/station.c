@@ -63,10 +63,11 @@ static void destroy_flight(vr_flight *flight)
 static vramp_status find_pinned(vr_station *station)
 {
     const vr_fields *fields = &station->job->fields;
+    bool (*open_to_cpu)(const void *) = atomic_load(&vr_open_to_cpu);
     for (size_t i = 0; i < fields->count; i++) {
         const vr_field *field = &fields->items[i];
         vr_memory_kind kind = VR_MEMORY_ORDINARY;
-        if (field->bytes)
+        if (field->bytes && !(open_to_cpu && open_to_cpu(field->data)))
             VR_TRY(VR_STATION_DRIVER(station, memory_kind, field->data, field->bytes, &kind));
         if (kind == VR_MEMORY_DEVICE)
             return vr_fail(VRAMP_ERROR_ARGUMENT, "%s: data is device memory, and not the host's",

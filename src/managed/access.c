@@ -44,34 +44,61 @@ static vramp_range *range_at(vramp_range *ranges, size_t index)
     return (vramp_range *)((char *)ranges + index * ranges->struct_size);
 }
 
-/* Leaves each range that is not empty in a use, with its address for an offset. */
-static vramp_status read_ranges(vramp_range *ranges, size_t count, vr_use *uses, size_t *used)
+static vramp_status read_range(vramp_range *ranges, size_t index, vramp_range *range)
+{
+    if (ranges->struct_size < LEAST_RANGE_SIZE ||
+        range_at(ranges, index)->struct_size != ranges->struct_size ||
+        vr_sized_read(range, sizeof *range, range_at(ranges, index)) != VRAMP_OK)
+        return vr_fail(VRAMP_ERROR_ARGUMENT,
+                       "ranges[%zu].struct_size is not that of one vramp_range: use VRAMP_RANGE",
+                       index);
+    if (range->access != VRAMP_ACCESS_READ && range->access != VRAMP_ACCESS_WRITE &&
+        range->access != VRAMP_ACCESS_OVERWRITE)
+        return vr_fail(VRAMP_ERROR_ARGUMENT,
+                       "ranges[%zu].access is %d: use VRAMP_ACCESS_READ, _WRITE or _OVERWRITE",
+                       index, (int)range->access);
+    return VRAMP_OK;
+}
+
+/* Leaves each range in a use, with its address for an offset. */
+static vramp_status read_ranges(vramp_range *ranges, size_t count, vr_use *uses)
 {
     for (size_t i = 0; i < count; i++) {
         vramp_range range;
-        if (ranges->struct_size < LEAST_RANGE_SIZE ||
-            range_at(ranges, i)->struct_size != ranges->struct_size)
-            return vr_fail(VRAMP_ERROR_ARGUMENT,
-                           "ranges[%zu].struct_size is wrong: set it to the struct's sizeof", i);
-        VR_TRY(vr_sized_read(&range, sizeof range, range_at(ranges, i)));
-        if (range.access < VRAMP_ACCESS_READ || range.access > VRAMP_ACCESS_OVERWRITE)
-            return vr_fail(VRAMP_ERROR_ARGUMENT,
-                           "ranges[%zu].access is %d: use VRAMP_ACCESS_READ, _WRITE or _OVERWRITE",
-                           i, (int)range.access);
+        VR_TRY(read_range(ranges, i, &range));
         range_at(ranges, i)->pointer = NULL;
-        if (range.bytes)
-            uses[(*used)++] = (vr_use){
-                .offset = (uintptr_t)range.address, .bytes = range.bytes, .access = range.access};
+        uses[i] = (vr_use){
+            .offset = (uintptr_t)range.address, .bytes = range.bytes, .access = range.access};
     }
     return VRAMP_OK;
 }
 
-static vramp_status hold(vr_lease *lease, size_t used)
+static void set_held(vr_lease *lease, bool held)
+{
+    vr_side *side = lease->side;
+    size_t bytes = 0;
+    for (size_t i = 0; i < lease->count; i++)
+        bytes += vr_units_bytes(vr_use_units(&lease->uses[i]));
+    if (held)
+        TAILQ_INSERT_TAIL(&side->held, lease, link);
+    else
+        TAILQ_REMOVE(&side->held, lease, link);
+    side->leased_bytes = held ? side->leased_bytes + bytes : side->leased_bytes - bytes;
+    vr_side_offer(side);
+}
+
+static vramp_status hold(vr_lease *lease, size_t count)
 {
     vramp_managed *managed = lease->managed;
-    for (size_t i = 0; i < used; i++) {
+    for (size_t i = 0; i < count; i++) {
         vr_use given = lease->uses[i], use;
-        VR_TRY(vr_buffer_find(managed, (void *)given.offset, given.bytes, &use));
+        if (!given.bytes)
+            continue;
+        vramp_status status = vr_buffer_find(managed, (void *)given.offset, given.bytes, &use);
+        if (status != VRAMP_OK) {
+            vr_error_prefix("ranges[%zu]", i);
+            return status;
+        }
         use.access = given.access;
         vr_lease_add(lease, use);
     }
@@ -82,7 +109,7 @@ static vramp_status hold(vr_lease *lease, size_t used)
     if (status != VRAMP_OK)
         vr_map_remove(&managed->held, lease->serial);
     else if (lease->side)
-        TAILQ_INSERT_TAIL(&lease->side->held, lease, link);
+        set_held(lease, true);
     return status;
 }
 
@@ -92,6 +119,7 @@ static vramp_status describe_stream(vr_lease *lease, const vramp_stream *stream)
     VR_TRY(require_uncaptured(lease->side, stream->handle));
     lease->stream = stream->handle;
     lease->stream_id = stream->serial;
+    lease->opened = stream->timeline ? vr_timeline_stamp(stream->timeline) : 0;
     return stream->timeline ? VRAMP_OK : bare_id(lease->side, stream->handle, &lease->stream_id);
 }
 
@@ -104,13 +132,12 @@ static vramp_status acquire(vramp_managed *managed, vramp_range *ranges, size_t 
     vr_lease *lease = vr_lease_new(managed, NULL, VR_FOR_ACQUIRE, count);
     if (!lease)
         return vr_fail_memory();
-    size_t used = 0;
-    vramp_status status = read_ranges(ranges, count, lease->uses, &used);
+    vramp_status status = read_ranges(ranges, count, lease->uses);
     if (status == VRAMP_OK && stream)
         status = describe_stream(lease, stream);
     vr_managed_lock();
     if (status == VRAMP_OK)
-        status = hold(lease, used);
+        status = hold(lease, count);
     if (status != VRAMP_OK)
         vr_lease_free(lease);
     vr_managed_unlock();
@@ -163,21 +190,45 @@ static vramp_status record_release(vr_lease *lease)
     return vr_lease_record(lease);
 }
 
+/* Its handle may be gone, but its timeline has an event for all that was queued. Drops the lock. */
+static vramp_status await_closed_stream(vr_timelines *timelines, vr_mark opened)
+{
+    unsigned waits = 0;
+    vr_managed_unlock();
+    vr_mark last = vr_mark_extend(timelines, opened);
+    vramp_status status = last ? vr_mark_wait(timelines, last, NULL, NULL, &waits) : VRAMP_OK;
+    vr_managed_lock();
+    return status;
+}
+
+static vramp_status find_held(vramp_managed *managed, vramp_lease serial, vr_lease **out)
+{
+    *out = vr_map_get(&managed->held, serial);
+    if (*out && (*out)->stage == VR_HELD)
+        return VRAMP_OK;
+    return vr_fail(
+        VRAMP_ERROR_ARGUMENT,
+        "lease %llu is not held: it was released already, or is not of this vramp_managed",
+        (unsigned long long)serial);
+}
+
 static vramp_status release(vramp_managed *managed, vramp_lease serial)
 {
-    vr_lease *lease = vr_map_get(&managed->held, serial);
-    if (!lease || lease->stage != VR_HELD)
-        return vr_fail(VRAMP_ERROR_ARGUMENT,
-                       "lease %llu is not held: it was released already, or is not of this "
-                       "vramp_managed",
-                       (unsigned long long)serial);
-    if (lease->side) {
+    vr_lease *lease;
+    VR_TRY(find_held(managed, serial, &lease));
+    bool closed = lease->opened && vr_mark_closed(&lease->side->device->timelines, lease->opened);
+    if (closed) {
+        VR_TRY(await_closed_stream(&lease->side->device->timelines, lease->opened));
+        VR_TRY(find_held(managed, serial, &lease));
+    } else if (lease->side) {
         VR_TRY(record_release(lease));
-        TAILQ_REMOVE(&lease->side->held, lease, link);
-        vr_lease_queue(lease);
-    } else {
-        vr_lease_free(lease);
     }
+    if (lease->side)
+        set_held(lease, false);
+    if (lease->side && !closed)
+        vr_lease_queue(lease);
+    else
+        vr_lease_free(lease);
     vr_map_remove(&managed->held, serial);
     return VRAMP_OK;
 }

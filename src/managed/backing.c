@@ -33,6 +33,13 @@ static vramp_status unmap_at(const vr_backing *backing, uintptr_t address, bool 
     return VRAMP_OK;
 }
 
+void vr_side_offer(vr_side *side)
+{
+    size_t spare = vr_subtract(side->backed_bytes, side->leased_bytes);
+    atomic_fetch_add(&side->device->memory.spare, spare - side->spare_bytes);
+    side->spare_bytes = spare;
+}
+
 static void attach(vr_backing *backing)
 {
     vr_side *side = backing->side;
@@ -45,6 +52,7 @@ static void attach(vr_backing *backing)
         units[unit].backing = backing;
     TAILQ_INSERT_TAIL(&side->backings, backing, link);
     side->backed_bytes += vr_units_bytes(backing->units);
+    vr_side_offer(side);
 }
 
 static void detach(vr_backing *backing)
@@ -56,6 +64,7 @@ static void detach(vr_backing *backing)
     }
     TAILQ_REMOVE(&side->backings, backing, link);
     side->backed_bytes -= vr_units_bytes(backing->units);
+    vr_side_offer(side);
     TAILQ_INSERT_TAIL(&side->managed->husks, backing, link);
 }
 

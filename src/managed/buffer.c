@@ -22,6 +22,11 @@ vr_buffer *vr_buffer_at(uintptr_t address)
     return leaf ? atomic_load(&leaf[unit % LEAF_UNITS]) : NULL;
 }
 
+static bool is_in_a_buffer(const void *address)
+{
+    return vr_buffer_at((uintptr_t)address) != NULL;
+}
+
 static bool cover(uintptr_t address, size_t bytes)
 {
     return mmap((void *)address, bytes, PROT_NONE,
@@ -89,8 +94,8 @@ vramp_status vr_buffer_find(vramp_managed *managed, const void *address, size_t 
     vr_buffer *buffer = vr_buffer_at((uintptr_t)address);
     size_t offset = buffer ? (uintptr_t)address - buffer->home : 0;
     if (!buffer || buffer->managed != managed || offset >= buffer->bytes)
-        return vr_fail(VRAMP_ERROR_NOT_A_BLOCK, "%p is in no buffer of this vramp_managed",
-                       address);
+        return vr_fail(VRAMP_ERROR_NOT_A_BLOCK,
+                       "%p is in no buffer of this vramp_managed; it may have been freed", address);
     if (bytes > buffer->bytes - offset)
         return vr_fail(VRAMP_ERROR_ARGUMENT,
                        "%zu bytes at offset %zu run past the end of %s, which has %zu", bytes,
@@ -187,9 +192,14 @@ vramp_status vr_buffer_create(vramp_managed *managed, size_t bytes, const char *
     if (failure.status != VRAMP_OK) {
         LIST_INSERT_HEAD(&managed->graves, buffer, link);
         vr_graves_clear(managed, false);
-        return vr_failure_raise(&failure);
+        vr_failure_raise(&failure);
+        vr_error_prefix(
+            "cannot map %s beside %zu other buffers, each of which takes a few of vm.max_map_count",
+            VR_SIZE(bytes), managed->stats.buffers);
+        return failure.status;
     }
     enter(buffer, buffer);
+    atomic_store(&vr_open_to_cpu, is_in_a_buffer);
     LIST_INSERT_HEAD(&managed->buffers, buffer, link);
     managed->stats.buffers++;
     managed->stats.buffer_bytes += buffer->page_count * VR_PAGE;

@@ -132,6 +132,5 @@ vramp_status vr_use_blame(vramp_status status, const vr_use *use)
                                                   : "being acquired";
     return vr_fail(status, "%zu bytes at offset %zu of %s are %s for %s on %s%s", use->bytes,
                    use->offset, vr_buffer_describe(use->buffer).text, how, accesses[use->access],
-                   lease->side ? "device " : "the CPU",
-                   lease->side ? lease->side->device->driver.info.name : "");
+                   lease->side ? "device " : "the CPU", lease->side ? lease->side->name : "");
 }

@@ -8,6 +8,9 @@
 /* What was used within this part of a side's chunks is likely to be running still. */
 #define RECENT_PART 8
 
+/* How long room is kept for whoever asked for it. */
+#define TAKING_SECONDS 0.01
+
 /* Best first. Work on the asker's own stream comes before the asker's anyway, so it is waited for:
  * otherwise a CPU that runs ahead would always evict the oldest. */
 typedef enum rank {
@@ -116,24 +119,56 @@ vramp_status vr_evict_for(vr_lease *asker, bool may_wait)
     return VR_WORKED;
 }
 
+static vramp_status evict_down_to(vr_side *side, size_t keep_bytes, bool may_wait)
+{
+    vr_lease asker = {.managed = side->managed, .side = side, .serial = vr_serial()};
+    double allowed = side->managed->options.work_seconds;
+    VR_TRY(vr_husks_clear(side->managed));
+    for (double since = vr_seconds(); side->backed_bytes > keep_bytes;) {
+        vramp_status status = vr_evict_for(&asker, may_wait);
+        if (!vr_unfinished(status))
+            return status;
+        if (status == VR_WORKED)
+            since = vr_seconds();
+        else if (vr_seconds() - since > allowed)
+            return vr_fail(VRAMP_ERROR_TIMEOUT, "gave up after %g s: work on %s has not finished",
+                           allowed, side->name);
+        vr_managed_pause(status, since);
+    }
+    return VRAMP_OK;
+}
+
+vramp_status vr_evict_down_to(vr_side *side, size_t keep_bytes, bool may_wait)
+{
+    side->giving.callers++;
+    vramp_status status = evict_down_to(side, keep_bytes, may_wait);
+    side->giving.callers--;
+    return status;
+}
+
+static size_t others_bytes(const vr_side *side)
+{
+    return vr_subtract(atomic_load(&side->device->memory.used), side->backed_bytes);
+}
+
+bool vr_side_is_giving(const vr_side *side, pthread_t thread)
+{
+    return side->giving.callers ||
+           (!pthread_equal(thread, side->giving.thread) &&
+            others_bytes(side) < side->giving.others_bytes && vr_seconds() < side->giving.until);
+}
+
 size_t vr_evict_for_others(void *member, size_t bytes, bool may_wait)
 {
     vr_side *side = member;
-    vr_lease asker = {.managed = side->managed, .side = side, .serial = vr_serial()};
-    size_t wanted = vr_multiply(vr_divide_up(bytes, VR_CHUNK_UNIT), VR_CHUNK_UNIT), room = 0;
+    size_t lacking = 0;
     vr_managed_lock();
-    size_t before = side->backed_bytes;
-    vr_husks_clear(side->managed);
     /* One chunk at least: the asker has failed, whatever room there seems to be. */
-    for (double since = vr_seconds(); vr_seconds() - since < side->managed->options.work_seconds;) {
-        vramp_status status = vr_evict_for(&asker, may_wait);
-        if (!vr_unfinished(status) || (side->backed_bytes < before &&
-                                       (vr_room_left(side, &room) != VRAMP_OK || room >= wanted)))
-            break;
-        if (status == VR_WORKED)
-            since = vr_seconds();
-        vr_managed_pause(status, since);
-    }
+    if (vr_room_lacking(side, bytes, &lacking) == VRAMP_OK)
+        vr_evict_down_to(side, vr_subtract(side->backed_bytes, vr_max(lacking, 1)), may_wait);
+    side->giving.thread = pthread_self();
+    side->giving.others_bytes = vr_add(others_bytes(side), bytes);
+    side->giving.until = vr_seconds() + TAKING_SECONDS;
     size_t in_use = side->backed_bytes;
     vr_managed_unlock();
     return in_use;

@@ -137,6 +137,9 @@ bool vr_fault_serve(uintptr_t address, vr_level level)
         return refuse("a forked child has none of its parent's buffers");
     if (buffer->managed->options.flags & VRAMP_MANAGED_NO_FAULTS)
         return refuse("with VRAMP_MANAGED_NO_FAULTS it needs a host lease");
+    if (vr_local.runs_a_stream)
+        return refuse(
+            "a kernel of a `host` device used the CPU's address, and not its range's pointer");
     if (vr_managed_locked())
         return refuse("it was touched by a signal handler, inside a call of vramp");
     double patience = buffer->managed->options.work_seconds + CHECK_SECONDS;

@@ -94,6 +94,9 @@ static void describe(vramp_managed *managed, vramp_device *const *devices, size_
         TAILQ_INIT(&side->held);
         TAILQ_INIT(&side->queued);
         TAILQ_INIT(&side->backings);
+        int length = snprintf(side->name, sizeof side->name, "%s", devices[i]->driver.info.name);
+        if (count > 1)
+            snprintf(side->name + length, sizeof side->name - (size_t)length, " (devices[%u])", i);
         vr_device_retain(devices[i]);
         if (devices[i]->driver.info.backend == VRAMP_BACKEND_CUDA && gpus++ == 0)
             managed->home_side = side;
@@ -279,6 +282,17 @@ vramp_status vramp_managed_free(vramp_managed *managed, void *buffer)
     return status;
 }
 
+vramp_status vramp_managed_trim(vramp_managed *managed, size_t keep_bytes)
+{
+    VR_CHECK_MANAGED(managed);
+    vramp_status status = VRAMP_OK;
+    vr_managed_lock();
+    for (size_t i = 0; i < managed->side_count && status == VRAMP_OK; i++)
+        status = vr_evict_down_to(&managed->sides[i], keep_bytes, true);
+    vr_managed_unlock();
+    return status;
+}
+
 vramp_status vramp_managed_query(vramp_managed *managed, vramp_managed_stats *stats)
 {
     VR_CHECK_MANAGED(managed);
@@ -288,7 +302,8 @@ vramp_status vramp_managed_query(vramp_managed *managed, vramp_managed_stats *st
     vr_managed_lock();
     vramp_managed_stats now = managed->stats;
     now.host_limit_bytes = vr_host_limit(managed, available);
-    now.host_bytes = vr_host_touched(managed);
+    now.ram_bytes = vr_host_touched(managed);
+    now.leases = managed->held.count;
     for (size_t i = 0; i < managed->side_count; i++)
         now.device_bytes += managed->sides[i].backed_bytes;
     vr_managed_unlock();

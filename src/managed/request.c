@@ -5,7 +5,7 @@
  * one pass is all that it gets.
  */
 #include "base/clock.h"
-#include "managed/state.h"
+#include "managed/fault.h"
 
 static vramp_status admit(vr_lease *lease)
 {
@@ -44,20 +44,36 @@ static vramp_status advance(vr_lease *lease)
     }
 }
 
+/* Ranges that share no byte clash all the same, which needs saying. */
+static void blame(const vr_lease *lease, const vr_use *blocker)
+{
+    vr_use_blame(VRAMP_ERROR_TIMEOUT, blocker);
+    const vr_use *use = lease->uses;
+    while (use < lease->uses + lease->count &&
+           !(use->buffer == blocker->buffer && vr_uses_clash(use, blocker)))
+        use++;
+    if (use == lease->uses + lease->count)
+        return;
+    size_t offset = lease->fault ? lease->fault->address - use->buffer->home : use->offset;
+    size_t end = offset + (lease->fault ? 1 : use->bytes);
+    if (vr_extents_meet((vr_extent){offset, end},
+                        (vr_extent){blocker->offset, blocker->offset + blocker->bytes}))
+        return;
+    bool devices = lease->side && blocker->lease->side && lease->side != blocker->lease->side;
+    vr_error_set(0, "%s; what is wanted at offset %zu shares %s with them", vramp_error_message(),
+                 offset, devices ? "a chunk" : "a page");
+}
+
 static vramp_status give_up(const vr_lease *lease, double seconds)
 {
     vramp_status status = VRAMP_ERROR_TIMEOUT;
     if (lease->progress.blocker)
-        vr_use_blame(status, lease->progress.blocker);
+        blame(lease, lease->progress.blocker);
     else if (lease->room.starved != VRAMP_OK)
         status = lease->room.starved;
     else
         vr_error_set(0, "copies or evictions for %s have not finished",
                      vr_buffer_describe(lease->uses[0].buffer).text);
-    const vr_side *other = lease->progress.blocker ? lease->progress.blocker->lease->side : NULL;
-    if (other && lease->side && other != lease->side)
-        vr_error_prefix("a chunk of %s is on one device at a time",
-                        VR_SIZE(lease->managed->options.largest_chunk_bytes));
     vr_error_prefix("gave up after %g s", seconds);
     return status;
 }

@@ -24,10 +24,13 @@ static vramp_status query(vr_side *side, vramp_device_info *info, size_t *room)
     return VRAMP_OK;
 }
 
-vramp_status vr_room_left(vr_side *side, size_t *bytes)
+vramp_status vr_room_lacking(vr_side *side, size_t bytes, size_t *lacking)
 {
     vramp_device_info info;
-    return query(side, &info, bytes);
+    size_t room;
+    VR_TRY(query(side, &info, &room));
+    *lacking = vr_subtract(vr_add(info.held_bytes, bytes), info.limit_bytes);
+    return VRAMP_OK;
 }
 
 /* Ranges may share units, so they are marked to be counted once. */
@@ -111,10 +114,10 @@ static vramp_status explain(vr_lease *lease, const vramp_device_info *info)
     size_t limit = atomic_load(&lease->side->device->memory.limit);
     bool by_limit = !lease->room.refused && limit && limit < info->limit_bytes + VR_CHUNK_UNIT;
     return vr_fail(by_limit ? VRAMP_ERROR_OVER_LIMIT : VRAMP_ERROR_DEVICE_MEMORY,
-                   "%s%s cannot fit on %s: needs %s, held by other leases %s, by pools and the "
-                   "like %s, limit %s, device free %s",
+                   "%s%s cannot fit on %s: needs %s in units of 2 MiB, chunks that other leases "
+                   "hold %s, pools and the like %s, limit %s, device free %s",
                    vr_buffer_describe(lease->uses[0].buffer).text,
-                   lease->count > 1 ? " and the other ranges" : "", info->name,
+                   lease->count > 1 ? " and the other ranges" : "", lease->side->name,
                    VR_SIZE(lease->room.wanted_bytes), VR_SIZE(held_bytes(lease, false)),
                    VR_SIZE(vr_subtract(info->held_bytes, lease->side->backed_bytes)),
                    VR_SIZE(info->limit_bytes), VR_SIZE(info->free_bytes));
@@ -174,6 +177,8 @@ vramp_status vr_room_make(vr_lease *lease, size_t bytes)
     size_t room;
     VR_TRY(vr_husks_clear(side->managed));
     VR_TRY(vr_room_refuse_hopeless(lease));
+    if (vr_side_is_giving(side, lease->thread))
+        return VR_BUSY;
     VR_TRY(query(side, &info, &room));
     size_t wanted = lease->room.wanted_bytes;
     if (wanted <= room && !lease->room.refused)

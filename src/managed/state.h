@@ -62,6 +62,7 @@ struct vr_side {
     vramp_managed *managed;
     vramp_device *device;
     unsigned index;
+    char name[32];  /* for messages */
     uint64_t peers; /* the sides whose chunks its copies reach */
     /* By move. Clearing takes a kernel, which may have to queue, so copies are kept apart. */
     void *streams[VR_CLEAR_DEVICE + 1];
@@ -72,6 +73,15 @@ struct vr_side {
     size_t queued_count;
     vr_backings backings;
     size_t backed_bytes;
+    size_t leased_bytes; /* in the units of held leases, each counted for itself */
+    size_t spare_bytes;  /* as the device's budget was last told */
+    /* Room that is being made for somebody else, which our own leases leave alone. */
+    struct {
+        unsigned callers;
+        pthread_t thread;
+        size_t others_bytes; /* that they hold once they have taken it */
+        double until;
+    } giving;
     const vr_lease *hungry;  /* the oldest acquire that has had to wait for other threads' memory */
     uint64_t usual_interval; /* see vr_history_distance */
 };
@@ -177,6 +187,7 @@ struct vr_lease {
     pthread_t thread;
     void *stream, *event;
     uint64_t stream_id;
+    vr_mark opened;            /* on its stream's timeline, unless that is bare */
     uint64_t polled;           /* the tick at which its event was last asked */
     struct vr_fault *fault;    /* that it serves */
     double served_at, woke_at; /* that fault's thread */
@@ -495,6 +506,9 @@ vramp_status vr_moves_settle(vramp_managed *managed);
  * VRAMP_ERROR_OVER_LIMIT, with no message, if the budget has no room. */
 vramp_status vr_backing_create(vr_side *side, vr_buffer *buffer, vr_extent units);
 
+/* Tells the device's budget about how much could be evicted. */
+void vr_side_offer(vr_side *side);
+
 /* Makes it ready for kernels. */
 vramp_status vr_backing_open(vr_backing *backing);
 
@@ -514,6 +528,12 @@ vramp_status vr_evict(vr_backing *backing);
  * Without `may_wait`, only for one that needs neither a wait nor a copy. */
 vramp_status vr_evict_for(vr_lease *asker, bool may_wait);
 
+/* Evicts until the side has at most `keep_bytes`, or nothing more can go. Drops the lock. */
+vramp_status vr_evict_down_to(vr_side *side, size_t keep_bytes, bool may_wait);
+
+/* Whether `thread` should not take device memory yet, as that is being freed for somebody else. */
+bool vr_side_is_giving(const vr_side *side, pthread_t thread);
+
 /* A side's vr_reclaim_fn. Takes the lock. */
 size_t vr_evict_for_others(void *side, size_t bytes, bool may_wait);
 
@@ -525,8 +545,8 @@ vramp_status vr_room_make(vr_lease *lease, size_t bytes);
 /* Fails if the lease could not fit even with the device to itself. */
 vramp_status vr_room_refuse_hopeless(vr_lease *lease);
 
-/* What could be charged to the device's budget now. */
-vramp_status vr_room_left(vr_side *side, size_t *bytes);
+/* How much must be freed before `bytes` can be charged to the device's budget. */
+vramp_status vr_room_lacking(vr_side *side, size_t bytes, size_t *lacking);
 
 /* How many of a chunk's bytes the lease does not need. */
 size_t vr_room_unwanted(vr_lease *lease, const vr_backing *backing);

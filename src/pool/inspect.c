@@ -234,3 +234,12 @@ vramp_status vramp_pool_walk(vramp_pool *pool, vramp_visit_fn visit, void *conte
     vr_free(list.items);
     return status;
 }
+
+size_t vr_pool_limit_with_spare(vramp_pool *pool, size_t limit_bytes)
+{
+    size_t shared = atomic_load(&pool->budget->limit);
+    vr_lock(pool);
+    size_t most = vr_min(pool->limit, shared ? shared : SIZE_MAX);
+    vr_unlock(pool);
+    return vr_max(limit_bytes, vr_min(limit_bytes + atomic_load(&pool->budget->spare), most));
+}

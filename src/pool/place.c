@@ -30,16 +30,19 @@ static bool short_of_memory(vramp_status status)
     return vramp_status_is_out_of_memory(status);
 }
 
+#define MOST_ASKS 4
+
 static vramp_status refuse(const vramp_pool *pool, vr_request *request, const vr_room *room)
 {
     request->own_limit = room->own_limit;
     size_t others = vr_subtract(atomic_load(&pool->budget->used), pool->held);
     size_t shared_limit = atomic_load(&pool->budget->limit);
     if (!room->own_limit && others && room->cause == VRAMP_ERROR_OVER_LIMIT)
-        return vr_fail(room->cause, "%s; other pools on the device hold %s of its %s",
+        return vr_fail(room->cause,
+                       "%s; other pools and managed memory on the device hold %s of its %s",
                        vramp_status_text(room->cause), VR_SIZE(others), VR_SIZE(shared_limit));
     if (!room->own_limit && others)
-        return vr_fail(room->cause, "%s; other pools on the device hold %s",
+        return vr_fail(room->cause, "%s; other pools and managed memory on the device hold %s",
                        vramp_status_text(room->cause), VR_SIZE(others));
     return vr_fail(room->cause, "%s", vramp_status_text(room->cause));
 }
@@ -202,16 +205,18 @@ static bool press_next(vramp_pool *pool, const vr_request *request, vr_pressure 
 static vramp_status ask_other_pools(vramp_pool *pool, vr_request *request, vramp_status status,
                                     bool may_wait)
 {
-    /* What others give up may cost them a copy, so first ask for what our idle chunks lack. */
+    /* What others give up may cost them a copy, so first ask for what our idle chunks lack. Then
+     * ask for it all, and again while they have more: their other threads may have been quicker. */
     size_t idle = short_of_memory(status) ? vr_idle_bytes(pool, NULL).held : 0;
-    vr_pressure round = {.bytes = vr_max(vr_subtract(request->bytes, idle), 1),
-                         .may_wait = may_wait};
-    while (short_of_memory(status) && press_next(pool, request, &round))
-        status = attempt(pool, request);
-    if (idle && may_wait && short_of_memory(status)) {
-        round = (vr_pressure){.bytes = request->bytes, .may_wait = true};
+    vr_pressure round = {0};
+    for (unsigned tries = 0; tries < (may_wait ? MOST_ASKS : 1); tries++) {
+        round = (vr_pressure){.bytes = vr_max(vr_subtract(request->bytes, idle), 1),
+                              .may_wait = may_wait};
         while (short_of_memory(status) && press_next(pool, request, &round))
             status = attempt(pool, request);
+        if (!short_of_memory(status) || (!idle && !atomic_load(&pool->budget->spare)))
+            break;
+        idle = 0;
     }
     request->others_live = round.in_use;
     return status;

@@ -29,7 +29,7 @@ struct Managed : Uncopyable {
     void use(Block block, vramp_access access, const Stream &stream,
              const std::function<void()> &launch) const
     {
-        vramp_range range = {sizeof range, block.address, block.bytes, access, nullptr};
+        vramp_range range = VRAMP_RANGE(block.address, block.bytes, access);
         vramp_lease lease = 0;
         CHECK_VRAMP(vramp_managed_acquire(get, &range, 1, stream.get, &lease));
         CHECK(range.pointer == block.address);
@@ -115,7 +115,7 @@ void a_graph_outlives_the_eviction_of_its_data()
     CHECK_CUDA(cudaStreamBeginCapture(stream.handle, cudaStreamCaptureModeGlobal));
     write_pattern(stream.handle, data, 1);
     const bool served = host_has(rival, 2);
-    vramp_range range = {sizeof range, data.address, data.bytes, VRAMP_ACCESS_READ, nullptr};
+    vramp_range range = VRAMP_RANGE(data.address, data.bytes, VRAMP_ACCESS_READ);
     vramp_lease lease = 0;
     const vramp_status refusal = vramp_managed_acquire(managed.get, &range, 1, stream.get, &lease);
     const vramp_status beside = vramp_managed_prefetch(managed.get, data.address, MiB, device.get);
@@ -147,7 +147,7 @@ void m6_a_full_card_evicts_and_then_refuses(bool stale_limit)
     for (uint32_t i = 0; i < 16; i++)
         managed.write(part(data, i, 64 * MiB), i, stream);
 
-    vramp_range range = {sizeof range, data.address, data.bytes, VRAMP_ACCESS_OVERWRITE, nullptr};
+    vramp_range range = VRAMP_RANGE(data.address, data.bytes, VRAMP_ACCESS_OVERWRITE);
     vramp_lease lease = 0;
     CHECK_STATUS(vramp_managed_acquire(managed.get, &range, 1, stream.get, &lease),
                  VRAMP_ERROR_DEVICE_MEMORY);

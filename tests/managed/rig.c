@@ -52,7 +52,7 @@ void close_managed(void)
     }
     rig = (managed_rig){0};
     require_patterns_held();
-    REQUIRE(spy.pins == 0 && spy.streams == 0);
+    REQUIRE(f.device->memory.spare == 0 && spy.pins == 0 && spy.streams == 0);
     close_pool();
 }
 
@@ -72,8 +72,7 @@ char *new_buffer(size_t bytes)
 
 vramp_range range_of(const void *address, size_t bytes, vramp_access access)
 {
-    return (vramp_range){
-        .struct_size = sizeof(vramp_range), .address = address, .bytes = bytes, .access = access};
+    return (vramp_range)VRAMP_RANGE(address, bytes, access);
 }
 
 vramp_status try_acquire(vramp_range range, vramp_stream *stream, vramp_lease *lease,

@@ -26,7 +26,7 @@ static void a_range_moves_directly_between_peers(void **state)
     pass_data_on();
     vramp_managed_stats now = counters();
     REQUIRE(now.bytes_between_devices == 7 * MIB && now.bytes_to_host + now.bytes_to_device == 0);
-    REQUIRE(now.host_bytes == 0 && host_has(data, 7 * MIB, 1));
+    REQUIRE(now.ram_bytes == 0 && host_has(data, 7 * MIB, 1));
 
     vramp_lease lease = 0;
     void *pointer = NULL;
@@ -90,6 +90,18 @@ static void a_unit_leaves_a_device_only_after_its_kernels(void **state)
     REQUIRE(where(data, PAGE).devices == 2 && host_has(data, PAGE, 1));
 }
 
+static void halves_that_share_a_chunk_say_so(void **state)
+{
+    (void)state;
+    add_device(NULL);
+    open_managed(0, (vramp_managed_options){.lease_seconds = 0.01});
+    data = new_buffer(10 * MIB);
+    vramp_lease lease = acquire(data, 5 * MIB, READ, f.a);
+    EXPECT(VRAMP_ERROR_TIMEOUT,
+           try_acquire(range_of(data + 5 * MIB, 5 * MIB, READ), rig.streams[1], &lease, NULL));
+    SAYS("(devices[0]); what is wanted at offset 5242880 shares a chunk");
+}
+
 static void a_device_that_was_not_named_is_refused(void **state)
 {
     (void)state;
@@ -114,6 +126,7 @@ int main(void)
         MANAGED_TEST(a_gpu_and_a_host_device_share_a_buffer),
         MANAGED_TEST(two_devices_work_on_their_halves_at_once),
         MANAGED_TEST(a_unit_leaves_a_device_only_after_its_kernels),
+        MANAGED_TEST(halves_that_share_a_chunk_say_so),
         MANAGED_TEST(a_device_that_was_not_named_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -125,11 +125,13 @@ static void a_lease_that_cannot_fit_gives_the_numbers_and_evicts_nothing(void **
     EXPECT(VRAMP_ERROR_OVER_LIMIT, try_acquire(range_of(data, 17 * MIB, READ), f.a, &lease, NULL));
     SAYS("needs 18.00 MiB");
     SAYS("limit 16.00 MiB");
+    /* Waiting for the lease that it clashes with would not help. */
+    EXPECT(VRAMP_ERROR_OVER_LIMIT, try_acquire(range_of(data, 17 * MIB, WRITE), f.b, &lease, NULL));
     EXPECT(VRAMP_ERROR_OVER_LIMIT, vramp_managed_prefetch(rig.managed, data, 17 * MIB, f.device));
     vramp_range ranges[] = {range_of(data + 6 * MIB, 8 * MIB, OVERWRITE),
                             range_of(data + 13 * MIB, 7 * MIB, OVERWRITE)};
     EXPECT(VRAMP_ERROR_OVER_LIMIT, vramp_managed_acquire(rig.managed, ranges, 2, f.b, &lease));
-    SAYS("needs 14.00 MiB, held by other leases 4.00 MiB");
+    SAYS("needs 14.00 MiB in units of 2 MiB, chunks that other leases hold 4.00 MiB");
     REQUIRE(counters().bytes_evicted == 0 && counters().device_bytes == 8 * MIB);
     release(held);
     REQUIRE(host_has(data, 8 * MIB, 1) && host_has(data + 8 * MIB, 12 * MIB, 0));
@@ -183,6 +185,137 @@ static void a_chunk_is_not_evicted_under_a_kernel(void **state)
     errand_finish(other);
 }
 
+static void m1_the_host_does_not_queue_behind_an_eviction(void **state)
+{
+    (void)state;
+    open_with_data(6 * MIB, 12 * MIB);
+    hold *h = hold_stream(f.a);
+    device_writes(data, 6 * MIB, 1, f.a);
+    errand *other = errand_start(take_the_second_half, NULL);
+    REQUIRE(errand_is_waiting(other));
+    REQUIRE(host_has(data + 6 * MIB, PAGE, 0));
+    hold_release(h);
+    errand_finish(other);
+    REQUIRE(host_has(data + 6 * MIB, PAGE, 2));
+}
+
+static void prefetches_that_do_not_fit_together_come_to_an_end(void **state)
+{
+    (void)state;
+    open_with_data(2 * UNIT, 4 * UNIT);
+    vramp_lease lease = acquire(data, 4 * UNIT, WRITE, NULL);
+    mark_units(4);
+    OK(vramp_managed_prefetch(rig.managed, data, 2 * UNIT, f.device));
+    OK(vramp_managed_prefetch(rig.managed, data + 2 * UNIT, 2 * UNIT, f.device));
+    release(lease);
+    for (int tries = 0; counters().bytes_to_device < 3 * PAGE; tries++) {
+        REQUIRE(tries < 20000);
+        usleep(1000);
+    }
+    usleep(50000);
+    assert_in_range(counters().bytes_evicted, UNIT, 4 * UNIT);
+}
+
+static void a_trim_gives_the_card_back_and_keeps_the_data(void **state)
+{
+    (void)state;
+    open_with_data(16 * MIB, 16 * MIB);
+    device_writes(data, 16 * MIB, 1, f.a);
+    OK(vramp_managed_trim(rig.managed, 11 * MIB));
+    assert_int_equal(counters().device_bytes, 10 * MIB);
+    vramp_lease lease = acquire(data, UNIT, READ, f.a);
+    OK(vramp_managed_trim(rig.managed, 0));
+    release(lease);
+    REQUIRE(f.device->memory.used == UNIT && host_has(data, 16 * MIB, 1));
+}
+
+static void a_pool_takes_no_more_than_it_lacks(void **state)
+{
+    (void)state;
+    open_with_data(32 * MIB, 16 * MIB);
+    open_pool(0, 0);
+    free_on(alloc_on(16 * MIB, NULL), NULL);
+    device_writes(data, 16 * MIB, 1, f.a);
+    alloc_on(18 * MIB, NULL);
+    assert_int_equal(counters().bytes_evicted, UNIT);
+}
+
+static atomic_bool stop;
+
+static void scan_until_stopped(void *unused)
+{
+    (void)unused;
+    while (!stop)
+        scan(PLAIN, 16);
+}
+
+static void a_pool_gets_the_room_beside_a_thread_that_keeps_missing(void **state)
+{
+    (void)state;
+    open_with_data(8 * UNIT, 16 * UNIT);
+    open_pool(0, 0);
+    mark_units(16);
+    stop = false;
+    errand *scanner = errand_start(scan_until_stopped, NULL);
+    vramp_status status = VRAMP_OK;
+    for (int i = 0; i < 20 && status == VRAMP_OK; i++) {
+        void *block = NULL;
+        while (counters().device_bytes < 7 * UNIT)
+            usleep(100);
+        status = try_alloc(5 * UNIT, NULL, &block);
+        free_on(block, NULL);
+    }
+    stop = true;
+    errand_finish(scanner);
+    OK(status);
+}
+
+static void a_waiting_lease_gets_what_a_pool_frees_meanwhile(void **state)
+{
+    (void)state;
+    open_with_data(10 * MIB, 12 * MIB);
+    open_pool(0, 0);
+    void *block = alloc_on(4 * MIB, NULL);
+    acquire(data, 4 * MIB, READ, f.a);
+    errand *other = errand_start(take_the_second_half, NULL);
+    REQUIRE(errand_is_waiting(other));
+    free_on(block, NULL);
+    errand_finish(other);
+}
+
+static vramp_status copy_segment(void *unused, const vramp_segment *segment)
+{
+    (void)unused;
+    return vramp_stream_copy(segment->stream, segment->arrays[1], segment->arrays[0],
+                             segment->items * 4);
+}
+
+static void a_job_runs_on_buffers_that_fill_the_device(void **state)
+{
+    (void)state;
+    open_with_data(16 * MIB, 16 * MIB);
+    open_pool(0, 0);
+    device_writes(data, 16 * MIB, 1, f.a);
+    device_writes(data, 8 * MIB, 2, f.a);
+    vramp_array arrays[] = {
+        {.struct_size = sizeof *arrays, .role = VRAMP_INPUT, .data = data, .element_bytes = 4},
+        {.struct_size = sizeof *arrays,
+         .role = VRAMP_OUTPUT,
+         .data = data + 8 * MIB,
+         .element_bytes = 4}};
+    vramp_job_options options = {.struct_size = sizeof options,
+                                 .dimensions = 1,
+                                 .shape = {2 * MIB},
+                                 .arrays = arrays,
+                                 .array_count = 2,
+                                 .function = copy_segment};
+    vramp_job *job;
+    OK(vramp_job_create(f.pool, &options, &job));
+    OK(vramp_job_run(job));
+    OK(vramp_job_destroy(job));
+    device_reads(data + 8 * MIB, 8 * MIB, 2, f.a);
+}
+
 static void the_pool_and_managed_memory_take_from_each_other(void **state)
 {
     (void)state;
@@ -198,7 +331,7 @@ static void the_pool_and_managed_memory_take_from_each_other(void **state)
     release(lease);
 
     EXPECT(VRAMP_ERROR_OVER_LIMIT, try_acquire(range_of(data, 16 * MIB, READ), f.a, &lease, NULL));
-    SAYS("by pools and the like 12.00 MiB");
+    SAYS("pools and the like 12.00 MiB");
     free_on(block, f.b);
     free_on(small, f.b);
     device_reads(data, 16 * MIB, 1, f.a);
@@ -277,6 +410,13 @@ int main(void)
         MANAGED_TEST(a_lease_of_the_whole_limit_fits_whatever_chunks_there_are),
         MANAGED_TEST(a_lease_waits_for_memory_that_another_thread_holds),
         MANAGED_TEST(a_chunk_is_not_evicted_under_a_kernel),
+        MANAGED_TEST(m1_the_host_does_not_queue_behind_an_eviction),
+        MANAGED_TEST(prefetches_that_do_not_fit_together_come_to_an_end),
+        MANAGED_TEST(a_trim_gives_the_card_back_and_keeps_the_data),
+        MANAGED_TEST(a_pool_takes_no_more_than_it_lacks),
+        MANAGED_TEST(a_pool_gets_the_room_beside_a_thread_that_keeps_missing),
+        MANAGED_TEST(a_waiting_lease_gets_what_a_pool_frees_meanwhile),
+        MANAGED_TEST(a_job_runs_on_buffers_that_fill_the_device),
         MANAGED_TEST(the_pool_and_managed_memory_take_from_each_other),
         MANAGED_TEST(managed_data_makes_way_before_a_pool_spills),
         MANAGED_TEST(pressure_callbacks_are_asked_before_a_lease_fails),

@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 
-WRITE = 2
+WRITE = 3
 EXIT_SKIPPED = 77
 
 

@@ -13,6 +13,9 @@
 /* Every write covers whole cells, so that the array can be small. A page is 2 2/3 of them. */
 #define CELL ((size_t)1536)
 
+/* Unused, so that the regions lie across a border between stretches. */
+#define LEAD (12 * MIB)
+
 enum {
     BUFFERS = 2,
     REGIONS = 10, /* in each buffer */
@@ -27,6 +30,8 @@ typedef struct region {
 } region;
 
 static region regions[BUFFERS * REGIONS];
+static bool intruding_pool;
+static pthread_mutex_t one_block = PTHREAD_MUTEX_INITIALIZER;
 
 typedef struct piece {
     uint32_t *cells;
@@ -44,6 +49,11 @@ static piece random_piece(worker *w, region *r)
     size_t count = vr_min(random_size(&w->seed, 4 * REGION_CELLS), REGION_CELLS);
     size_t first = random_below(&w->seed, REGION_CELLS - count + 1);
     return (piece){r->cells + first, count, r->address + first * CELL};
+}
+
+static vramp_access random_access(worker *w)
+{
+    return (vramp_access[]){READ, WRITE, OVERWRITE}[random_below(&w->seed, 3)];
 }
 
 static void check(piece p, const char *pointer, vramp_stream *stream)
@@ -89,8 +99,7 @@ static void use_under_a_lease(worker *w, const piece *pieces, size_t count, vram
 {
     vramp_range ranges[2];
     for (size_t i = 0; i < count; i++)
-        ranges[i] = range_of(pieces[i].address, pieces[i].count * CELL,
-                             (vramp_access)(1 + random_below(&w->seed, 3)));
+        ranges[i] = range_of(pieces[i].address, pieces[i].count * CELL, random_access(w));
     vramp_lease lease = 0;
     OK(stream ? vramp_managed_acquire(rig.managed, ranges, count, stream, &lease)
               : vramp_managed_acquire_host(rig.managed, ranges, count, &lease));
@@ -112,21 +121,39 @@ static void discard(piece p)
         p.cells[i] = 0;
 }
 
+/* A third buffer comes and goes, or a block of the pool's; either takes memory from the regions. */
+static void intrude(worker *w)
+{
+    void *block = NULL;
+    if (random_below(&w->seed, 2)) {
+        block = new_buffer(PAGE);
+        device_reads(block, PAGE, 0, w->streams[0]);
+        OK(vramp_managed_free(rig.managed, block));
+    } else if (intruding_pool && pthread_mutex_trylock(&one_block) == 0) {
+        vramp_status status = try_alloc(2 * MIB, NULL, &block);
+        REQUIRE(status == VRAMP_OK || status == VRAMP_ERROR_OVER_LIMIT);
+        free_on(block, NULL);
+        pthread_mutex_unlock(&one_block);
+    }
+}
+
 static void act(worker *w, const piece *pieces, size_t count)
 {
-    uint64_t choice = random_below(&w->seed, 16);
+    uint64_t choice = random_below(&w->seed, 17);
     size_t device = random_below(&w->seed, 4) ? 0 : random_below(&w->seed, rig.count);
     if (choice < 7)
         use_under_a_lease(w, pieces, count, w->streams[device]);
     else if (choice < 9)
         use_under_a_lease(w, pieces, count, NULL);
     else if (choice < 13)
-        use(w, pieces[0], (vramp_access)(1 + choice % 3), pieces[0].address, NULL);
+        use(w, pieces[0], random_access(w), pieces[0].address, NULL);
     else if (choice < 15)
         OK(vramp_managed_prefetch(rig.managed, pieces[0].address, pieces[0].count * CELL,
                                   choice % 2 ? rig.devices[device] : NULL));
-    else
+    else if (choice == 15)
         discard(pieces[0]);
+    else
+        intrude(w);
 }
 
 static void work(void *context)
@@ -153,14 +180,19 @@ static void run(uint64_t seed)
     printf("seed %llu\n", (unsigned long long)seed);
     for (uint64_t more = seed % MOST_DEVICES; more; more--)
         add_device(more == 2 ? "host" : NULL);
-    /* A lease needs four units at most. With the high limit, chunks are larger than a unit. */
-    open_managed((size_t[]){8 * MIB, 10 * MIB, 12 * MIB, 128 * MIB}[seed % 4],
+    /* A lease needs four units at most. With the high limit, chunks are larger than a unit, and the
+     * pool takes most of it. */
+    open_managed((size_t[]){8 * MIB, 10 * MIB, 12 * MIB, 64 * MIB}[seed % 4],
                  (vramp_managed_options){.flags = seed % 5 == 2 ? VRAMP_MANAGED_NO_PEER : 0,
                                          .largest_chunk_bytes = seed % 4 == 3 ? 4 * MIB : 0,
                                          .pinned_limit_bytes = seed % 2 ? 6 * MIB : 0});
+    open_pool(0, 0);
+    if (seed % 4 == 3)
+        alloc_on(50 * MIB, NULL);
+    intruding_pool = seed % 4 != 0;
     char *buffer = NULL;
     for (size_t i = 0; i < VR_COUNT(regions); i++) {
-        buffer = i % REGIONS ? buffer : new_buffer(REGIONS * REGION_CELLS * CELL);
+        buffer = i % REGIONS ? buffer : new_buffer(LEAD + REGIONS * REGION_CELLS * CELL) + LEAD;
         regions[i] = (region){.lock = PTHREAD_MUTEX_INITIALIZER,
                               .address = buffer + i % REGIONS * REGION_CELLS * CELL};
     }
@@ -180,7 +212,7 @@ static void run(uint64_t seed)
     for (size_t i = 0; i < VR_COUNT(regions); i++)
         check((piece){regions[i].cells, REGION_CELLS, regions[i].address}, regions[i].address,
               NULL);
-    REQUIRE(counters().faults && (counters().bytes_evicted || seed % 4 == 3));
+    REQUIRE(counters().faults && counters().bytes_evicted);
     close_managed();
 }
 
@@ -189,7 +221,7 @@ static void random_use_follows_a_plain_array(void **state)
     (void)state;
     const char *one = getenv("VRAMP_TEST_SEED"), *many = getenv("VRAMP_TEST_SEEDS");
     uint64_t first = one ? strtoull(one, NULL, 10) : 0;
-    uint64_t count = one ? 1 : many ? strtoull(many, NULL, 10) : SANITIZED ? 3 : 8;
+    uint64_t count = one ? 1 : many ? strtoull(many, NULL, 10) : SANITIZED ? 4 : 8;
     for (uint64_t seed = first; seed < first + count; seed++)
         run(seed);
 }

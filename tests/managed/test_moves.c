@@ -15,19 +15,19 @@ static void a_buffer_takes_no_memory_until_it_is_used(void **state)
     (void)state;
     open_default();
     char *data = new_buffer(256 * MIB);
-    REQUIRE(counters().host_bytes == 0 && counters().device_bytes == 0 && spy.chunks == 0);
+    REQUIRE(counters().ram_bytes == 0 && counters().device_bytes == 0 && spy.chunks == 0);
     REQUIRE(where(data, 256 * MIB).blank_bytes == 256 * MIB);
 
     device_reads(data + 64 * MIB, 4 * MIB, 0, f.a);
     require_patterns_held();
-    REQUIRE(counters().device_bytes == 4 * MIB && counters().host_bytes == 0 && copied() == 0);
+    REQUIRE(counters().device_bytes == 4 * MIB && counters().ram_bytes == 0 && copied() == 0);
 
     REQUIRE(host_has(data + 65 * MIB, PAGE, 0));
     host_writes(data + 100 * MIB, 4, 7);
     /* A system may be set to give huge pages. */
-    REQUIRE(counters().host_bytes >= PAGE && counters().host_bytes <= 4 * MIB && copied() == 0);
+    REQUIRE(counters().ram_bytes >= PAGE && counters().ram_bytes <= 4 * MIB && copied() == 0);
     OK(vramp_managed_free(rig.managed, data));
-    REQUIRE(counters().host_bytes == 0 && spy.chunks == 0 && spy.reserved_bytes == 0);
+    REQUIRE(counters().ram_bytes == 0 && spy.chunks == 0 && spy.reserved_bytes == 0);
 }
 
 static void only_stale_pages_move(void **state)
@@ -204,7 +204,7 @@ static void a_discard_leaves_zeros_and_gives_memory_back(void **state)
     copied();
     OK(vramp_managed_discard(rig.managed, data + 100, 16 * MIB - 200));
     REQUIRE(where(data, 16 * MIB).blank_bytes == 16 * MIB - 2 * PAGE);
-    REQUIRE(counters().device_bytes == 4 * MIB && counters().host_bytes <= 10 * MIB);
+    REQUIRE(counters().device_bytes == 4 * MIB && counters().ram_bytes <= 10 * MIB);
     device_reads(data + PAGE, 16 * MIB - 2 * PAGE, 0, f.a);
     REQUIRE(host_has(data + PAGE, 16 * MIB - 2 * PAGE, 0) && copied() <= 2 * PAGE);
     REQUIRE(host_has(data, PAGE, 1) && host_has(data + 16 * MIB - PAGE, PAGE, 1));
@@ -245,6 +245,35 @@ static void a_resident_range_costs_no_memory_call_and_no_wait(void **state)
     assert_int_equal(spy.memory_calls + spy.memory_queries + spy.stream_waits + spy.host_waits,
                      calls);
     REQUIRE(copied() == 0);
+}
+
+static void a_lease_may_have_thousands_of_ranges(void **state)
+{
+    (void)state;
+    enum {
+        COUNT = 3000
+    };
+    static vramp_range ranges[COUNT];
+    static vramp_lease leases[COUNT];
+    open_default();
+    char *data = new_buffer(COUNT * 2 * PAGE);
+    for (size_t i = 0; i < COUNT; i++) {
+        /* In no order, and each page is under a lease of its own and then under the one. */
+        char *page = data + i * 7 % COUNT * 2 * PAGE;
+        leases[i] = acquire(page, 4, WRITE, NULL);
+        host_writes(page, 4, (uint32_t)i);
+        ranges[i] = range_of(page, 4, READ);
+    }
+    REQUIRE(counters().leases == COUNT && where(data + 20 * PAGE, 20 * PAGE).held_ranges == 10);
+    for (size_t i = 0; i < COUNT; i++)
+        release(leases[i]);
+    OK(vramp_managed_acquire(rig.managed, ranges, COUNT, f.a, leases));
+    for (size_t i = 0; i < COUNT; i += 11) {
+        compare_there(ranges[i].pointer, 4, (uint32_t)i, f.a);
+        assert_int_equal(where(data, (i + 1) * PAGE).held_ranges, i / 2 + 1);
+    }
+    release(leases[0]);
+    REQUIRE(copied() == COUNT * PAGE && counters().leases == 0);
 }
 
 static void arguments_may_lie_in_managed_memory(void **state)
@@ -291,6 +320,9 @@ static void bad_ranges_and_leases_are_refused_by_name(void **state)
     SAYS("past the end of buffer \"subject\"");
     EXPECT(VRAMP_ERROR_ARGUMENT, try_acquire(range_of(data, 1, 0), NULL, &lease, NULL));
     SAYS("access");
+    REQUIRE((READ | WRITE) == WRITE);
+    EXPECT(VRAMP_ERROR_ARGUMENT,
+           try_acquire(range_of(data, 1, READ | OVERWRITE), f.a, &lease, NULL));
     vramp_range pair[] = {range_of(data, 1, WRITE), {.address = data, .bytes = 1, .access = READ}};
     EXPECT(VRAMP_ERROR_ARGUMENT, vramp_managed_acquire(rig.managed, pair, 2, f.a, &lease));
     SAYS("ranges[1].struct_size");
@@ -365,6 +397,7 @@ int main(void)
         MANAGED_TEST(a_discard_leaves_zeros_and_gives_memory_back),
         MANAGED_TEST(pinning_is_bounded_and_not_needed),
         MANAGED_TEST(a_resident_range_costs_no_memory_call_and_no_wait),
+        MANAGED_TEST(a_lease_may_have_thousands_of_ranges),
         MANAGED_TEST(arguments_may_lie_in_managed_memory),
         MANAGED_TEST(bad_ranges_and_leases_are_refused_by_name),
         MANAGED_TEST(bad_options_are_refused_by_name),

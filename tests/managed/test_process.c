@@ -153,6 +153,11 @@ static int scribble(void)
     return 0;
 }
 
+static int try_to_map_over_it(void)
+{
+    return mmap(data, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == data;
+}
+
 static vramp_lease inherited;
 
 static int call_everything(void)
@@ -188,6 +193,7 @@ static void m5_a_forked_child_cannot_change_the_parents_data(void **state)
     inherited = acquire(data, MIB, WRITE, NULL);
     host_writes(data, MIB, 1);
     REQUIRE(fork_and(scribble) != 0);
+    REQUIRE(fork_and(try_to_map_over_it) == 0);
     REQUIRE(fork_and(call_everything) == 0);
     /* TSan allows no new thread after a fork. */
     REQUIRE(THREAD_SANITIZED || fork_and(start_afresh) == 0);
@@ -333,7 +339,7 @@ static void m6_running_out_of_either_memory_is_a_status(void **state)
     device_writes(more, 4 * MIB, 2, f.a);
     host_writes(data + 4 * MIB, 8 * MIB, 1);
     REQUIRE(host_has(data, 12 * MIB, 1) && host_has(more, 4 * MIB, 2));
-    REQUIRE(counters().host_bytes == 16 * MIB);
+    REQUIRE(counters().ram_bytes == 16 * MIB);
     OK(vramp_managed_free(rig.managed, more));
     new_buffer(4 * MIB);
 }

@@ -175,6 +175,19 @@ static void left_acquired(void)
     host_writes(data + PAGE, 4, 1);
 }
 
+static void write_to(void *address)
+{
+    *(volatile char *)address = 1;
+}
+
+static void kernel_at_the_cpus_address(void)
+{
+    begin((vramp_managed_options){0});
+    acquire(data, MIB, WRITE, f.a);
+    OK(vramp_stream_call(f.a, write_to, data));
+    OK(vramp_stream_synchronize(f.a));
+}
+
 static void without_a_handler(void)
 {
     begin((vramp_managed_options){.flags = VRAMP_MANAGED_NO_FAULTS});
@@ -216,6 +229,9 @@ static const scene scenes[] = {
     {"m1_a_lease_left_for_good_is_named_before_the_crash", left_acquired, -SIGSEGV,
      "vramp: the CPU cannot have managed memory: gave up after 0.05 s: 100 bytes at offset 4096 "
      "of buffer \"subject\""},
+    {"a_host_kernel_at_the_cpus_address_is_told_so", kernel_at_the_cpus_address, -SIGSEGV,
+     "vramp: the CPU cannot have managed memory: a kernel of a `host` device used the CPU's "
+     "address"},
     {"no_faults_installs_nothing_and_shows_no_stale_data", without_a_handler, -SIGSEGV, "served;"},
     {"exiting_with_everything_open_is_fine", exit_with_everything_open, 0, "served;"},
 };
@@ -247,10 +263,11 @@ static void ends_as_it_should(void **state)
     const scene *s = *state;
     char said[8192];
     /* TSan's own wrapper of the handler runs out of stack. */
-    if (THREAD_SANITIZED && s->play == stack_overflow)
+    if ((THREAD_SANITIZED && s->play == stack_overflow) ||
+        (fixture_on_gpu() && s->play == kernel_at_the_cpus_address))
         skip();
     int ending = watch(s->name, NULL, said, sizeof said);
-    if (s->play == left_acquired)
+    if (strncmp(s->says, "vramp:", 6) == 0)
         said[strlen(s->says)] = '\0';
     assert_string_equal(said, s->says);
     assert_int_equal(ending, s->ending);

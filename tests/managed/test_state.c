@@ -83,6 +83,7 @@ static void coherence_follows_an_array(void **state)
 {
     (void)state;
     static world w;
+    const vramp_access accesses[] = {VRAMP_ACCESS_READ, VRAMP_ACCESS_WRITE, VRAMP_ACCESS_OVERWRITE};
     uint64_t seed = 2;
     REQUIRE(vr_coherence_init(&w.state, FEW_PAGES));
     for (size_t p = 0; p < FEW_PAGES; p++)
@@ -91,7 +92,7 @@ static void coherence_follows_an_array(void **state)
         vr_extent pages = random_extent(&seed, FEW_PAGES);
         uint64_t choice = random_below(&seed, 9);
         if (choice < 6) {
-            use_side(&w, choice % 2, pages, (vramp_access)(choice / 2 + 1), step);
+            use_side(&w, choice % 2, pages, accesses[choice / 2], step);
             continue;
         }
         if (choice == 6) {

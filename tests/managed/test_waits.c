@@ -122,6 +122,9 @@ static void m1_a_lease_left_for_good_ends_the_wait_with_its_name(void **state)
     REQUIRE(vr_seconds() - start >= 0.05);
     SAYS("gave up after 0.05 s: 100 bytes at offset 4096 of buffer \"subject\"");
     SAYS("still acquired for writing on device");
+    EXPECT(VRAMP_ERROR_TIMEOUT,
+           try_acquire(range_of(data + PAGE + 200, 4, READ), NULL, &lease, NULL));
+    SAYS("wanted at offset 4296 shares a page");
     EXPECT(VRAMP_ERROR_TIMEOUT, try_acquire(range_of(data, MIB, READ), f.b, &lease, NULL));
     EXPECT(VRAMP_ERROR_TIMEOUT, vramp_managed_discard(rig.managed, data, MIB));
 
@@ -281,6 +284,100 @@ static void later_launches_do_not_starve_the_host(void **state)
     errand_finish(launcher);
 }
 
+static atomic_bool stop;
+
+/* Neither lets go until the other has its next lease, unless that one is made to wait. */
+static void overlap_leases(void *stream)
+{
+    static atomic_int taken;
+    while (!stop) {
+        vramp_lease lease = acquire(data, MIB, READ, stream);
+        int own = ++taken;
+        for (int i = 0; i < 100 && taken == own; i++)
+            usleep(500);
+        release(lease);
+    }
+}
+
+static void start_overlapping(errand *pair[2], vramp_stream *a, vramp_stream *b)
+{
+    stop = false;
+    pair[0] = errand_start(overlap_leases, a);
+    pair[1] = errand_start(overlap_leases, b);
+    while (where(data, MIB).held_ranges == 0)
+        usleep(100);
+    usleep(5000);
+}
+
+static void stop_overlapping(errand *pair[2])
+{
+    stop = true;
+    errand_finish(pair[0]);
+    errand_finish(pair[1]);
+}
+
+static void overlapping_leases_starve_nobody(void **state)
+{
+    (void)state;
+    open_with_data(MIB, (vramp_managed_options){0});
+    OK(vramp_device_set_limit(f.device, 4 * MIB));
+    char *other = new_buffer(4 * MIB);
+    errand *pair[2];
+    start_overlapping(pair, f.a, f.b);
+    release(acquire(data, 4, WRITE, NULL));
+    release(acquire(other, 4 * MIB, READ, f.a));
+    stop_overlapping(pair);
+    start_overlapping(pair, NULL, NULL);
+    device_writes(data, 4, 2, f.a);
+    stop_overlapping(pair);
+}
+
+static void device_reads_a_1(void *stream)
+{
+    device_reads(data, 4, 1, stream);
+}
+
+static void giving_way_ends_if_the_release_depends_on_it(void **state)
+{
+    (void)state;
+    open_with_data(MIB, (vramp_managed_options){0});
+    vramp_lease lease = acquire(data, MIB, READ, f.a);
+    errand *writer = errand_start(write_a_3, data + 8);
+    REQUIRE(errand_is_waiting(writer));
+    for (int i = 0; i < 3; i++)
+        errand_finish(errand_start(device_reads_a_1, f.b));
+    release(lease);
+    errand_finish(writer);
+}
+
+static void release_it(void *lease)
+{
+    release(*(vramp_lease *)lease);
+}
+
+static void a_lease_can_be_released_after_its_stream_is_closed(void **state)
+{
+    (void)state;
+    open_with_data(MIB, (vramp_managed_options){0});
+    vramp_stream *brief, *next;
+    vramp_lease lease = 0;
+    void *pointer = NULL;
+    OK(vramp_stream_create(f.device, &brief));
+    OK(try_acquire(range_of(data, MIB, WRITE), brief, &lease, &pointer));
+    hold *h = hold_stream(brief);
+    fill_on(pointer, MIB, 2, brief);
+    vramp_stream_close(brief);
+    /* It gets the same handle. */
+    OK(vramp_stream_create(f.device, &next));
+    errand *releasing = errand_start(release_it, &lease);
+    errand *reader = errand_start(read_a_2, data);
+    REQUIRE(errand_is_waiting(reader));
+    hold_release(h);
+    errand_finish(releasing);
+    errand_finish(reader);
+    vramp_stream_close(next);
+}
+
 static void free_data(void *unused)
 {
     (void)unused;
@@ -316,6 +413,9 @@ int main(void)
         MANAGED_TEST(the_per_thread_handle_is_a_stream_for_each_thread),
         MANAGED_TEST(ranges_in_opposite_orders_do_not_deadlock),
         MANAGED_TEST(later_launches_do_not_starve_the_host),
+        MANAGED_TEST(overlapping_leases_starve_nobody),
+        MANAGED_TEST(giving_way_ends_if_the_release_depends_on_it),
+        MANAGED_TEST(a_lease_can_be_released_after_its_stream_is_closed),
         MANAGED_TEST(a_free_waits_for_the_kernels_that_use_the_buffer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

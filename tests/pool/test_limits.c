@@ -370,7 +370,7 @@ static void pools_share_the_devices_budget(void **state)
     OK(vramp_pool_create(f.device, NULL, &other));
     OK(vramp_pool_alloc_async(other, 24 * MIB, f.b, &block));
     EXPECT(VRAMP_ERROR_OVER_LIMIT, try_alloc(16 * MIB, f.a, &more));
-    SAYS("other pools on the device hold 24.00 MiB of its 32.00 MiB");
+    SAYS("other pools and managed memory on the device hold 24.00 MiB of its 32.00 MiB");
     hold *h = hold_stream(f.b);
     fill_on(block, 24 * MIB, 1, f.b);
     OK(vramp_pool_free_async(other, block, f.b));
