@@ -56,7 +56,7 @@ static vramp_status scenario(void)
     VR_TRY(use(1, WRITE, f.a, 6));
     VR_TRY(use(0, READ, NULL, 0));
     VR_TRY(use(2, OVERWRITE, NULL, 7));
-    VR_TRY(vramp_managed_prefetch(rig.managed, data + 2 * UNIT, 2 * UNIT, f.device));
+    VR_TRY(vramp_managed_prefetch(rig.managed, data + 3 * UNIT - PAGE, 4 * PAGE, f.device));
     VR_TRY(vramp_managed_discard(rig.managed, data + 3 * UNIT, UNIT));
     truth[3] = 0;
     VR_TRY(vramp_managed_alloc(rig.managed, PAGE, NULL, &extra));
