@@ -240,34 +240,36 @@ static void a_pool_takes_no_more_than_it_lacks(void **state)
     assert_int_equal(counters().bytes_evicted, UNIT);
 }
 
-static atomic_bool stop;
-
-static void scan_until_stopped(void *unused)
+static void alloc_6_units(void *unused)
 {
     (void)unused;
-    while (!stop)
-        scan(PLAIN, 16);
+    alloc_on(6 * UNIT, NULL);
 }
 
-static void a_pool_gets_the_room_beside_a_thread_that_keeps_missing(void **state)
+static void miss_once(void *unused)
+{
+    (void)unused;
+    device_reads(data + 8 * UNIT, 4, 0, f.b);
+}
+
+static void room_that_is_made_for_a_pool_is_left_to_it(void **state)
 {
     (void)state;
-    open_with_data(8 * UNIT, 16 * UNIT);
+    open_with_data(8 * UNIT, 9 * UNIT);
     open_pool(0, 0);
-    mark_units(16);
-    stop = false;
-    errand *scanner = errand_start(scan_until_stopped, NULL);
-    vramp_status status = VRAMP_OK;
-    for (int i = 0; i < 20 && status == VRAMP_OK; i++) {
-        void *block = NULL;
-        while (counters().device_bytes < 7 * UNIT)
-            usleep(100);
-        status = try_alloc(5 * UNIT, NULL, &block);
-        free_on(block, NULL);
-    }
-    stop = true;
+    device_reads(data, 8 * UNIT, 0, f.a);
+    OK(vramp_stream_synchronize(f.a));
+    hold *h = hold_stream(f.a);
+    device_reads(data, 4 * UNIT, 0, f.a);
+    errand *pool = errand_start(alloc_6_units, NULL);
+    while (counters().device_bytes > 4 * UNIT)
+        usleep(100);
+    REQUIRE(errand_is_waiting(pool));
+    errand *scanner = errand_start(miss_once, NULL);
+    REQUIRE(errand_is_waiting(scanner));
+    hold_release(h);
+    errand_finish(pool);
     errand_finish(scanner);
-    OK(status);
 }
 
 static void a_waiting_lease_gets_what_a_pool_frees_meanwhile(void **state)
@@ -414,7 +416,7 @@ int main(void)
         MANAGED_TEST(prefetches_that_do_not_fit_together_come_to_an_end),
         MANAGED_TEST(a_trim_gives_the_card_back_and_keeps_the_data),
         MANAGED_TEST(a_pool_takes_no_more_than_it_lacks),
-        MANAGED_TEST(a_pool_gets_the_room_beside_a_thread_that_keeps_missing),
+        MANAGED_TEST(room_that_is_made_for_a_pool_is_left_to_it),
         MANAGED_TEST(a_waiting_lease_gets_what_a_pool_frees_meanwhile),
         MANAGED_TEST(a_job_runs_on_buffers_that_fill_the_device),
         MANAGED_TEST(the_pool_and_managed_memory_take_from_each_other),

@@ -204,7 +204,8 @@ static void a_discard_leaves_zeros_and_gives_memory_back(void **state)
     copied();
     OK(vramp_managed_discard(rig.managed, data + 100, 16 * MIB - 200));
     REQUIRE(where(data, 16 * MIB).blank_bytes == 16 * MIB - 2 * PAGE);
-    REQUIRE(counters().device_bytes == 4 * MIB && counters().ram_bytes <= 10 * MIB);
+    assert_int_equal(counters().device_bytes, 4 * MIB);
+    assert_in_range(counters().ram_bytes, 8 * MIB, 10 * MIB);
     device_reads(data + PAGE, 16 * MIB - 2 * PAGE, 0, f.a);
     REQUIRE(host_has(data + PAGE, 16 * MIB - 2 * PAGE, 0) && copied() <= 2 * PAGE);
     REQUIRE(host_has(data, PAGE, 1) && host_has(data + 16 * MIB - PAGE, PAGE, 1));

@@ -51,9 +51,11 @@ static size_t mappings(void)
 static void dirty_pages(size_t bytes, size_t stride)
 {
     size_t before = mappings();
-    for (size_t page = 0; page < bytes / PAGE; page += stride)
+    for (size_t page = 0; page < bytes / PAGE; page += stride) {
         *(volatile uint32_t *)(data + page * PAGE) = (uint32_t)page;
-    assert_in_range(mappings(), 0, before + 17000);
+        if (page / stride % 9000 == 0)
+            assert_in_range(mappings(), 0, before + 17000);
+    }
 }
 
 static void check_some_pages(size_t bytes, size_t stride)
