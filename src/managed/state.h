@@ -535,7 +535,7 @@ vramp_status vr_evict_down_to(vr_side *side, size_t keep_bytes, bool may_wait);
 bool vr_side_is_giving(const vr_side *side, pthread_t thread);
 
 /* A side's vr_reclaim_fn. Takes the lock. */
-size_t vr_evict_for_others(void *side, size_t bytes, bool may_wait);
+size_t vr_evict_for_others(void *member, size_t bytes, bool may_wait);
 
 /* ---- room.c ---- */
 
