@@ -122,9 +122,8 @@ vramp_status vramp_managed_acquire_host(vramp_managed *managed, vramp_range *ran
                                         vramp_lease *out);
 
 /* Ends a lease once the work queued so far on its stream is done; call it right after the launch.
- * Does not wait, unless the stream was closed first; a bare one must still exist. After a failure
- * the lease is still held. 0 is allowed.
- */
+ * Does not wait, unless the stream was closed first: then it waits for the whole device. A bare
+ * stream must still exist. After a failure the lease is still held. 0 is allowed. */
 vramp_status vramp_managed_release(vramp_managed *managed, vramp_lease lease);
 
 /* ---- Hints ---- */

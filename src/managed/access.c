@@ -75,16 +75,11 @@ static vramp_status read_ranges(vramp_range *ranges, size_t count, vr_use *uses)
 
 static void set_held(vr_lease *lease, bool held)
 {
-    vr_side *side = lease->side;
-    size_t bytes = 0;
-    for (size_t i = 0; i < lease->count; i++)
-        bytes += vr_units_bytes(vr_use_units(&lease->uses[i]));
     if (held)
-        TAILQ_INSERT_TAIL(&side->held, lease, link);
+        TAILQ_INSERT_TAIL(&lease->side->held, lease, link);
     else
-        TAILQ_REMOVE(&side->held, lease, link);
-    side->leased_bytes = held ? side->leased_bytes + bytes : side->leased_bytes - bytes;
-    vr_side_offer(side);
+        TAILQ_REMOVE(&lease->side->held, lease, link);
+    vr_backings_hold(lease, held);
 }
 
 static vramp_status hold(vr_lease *lease, size_t count)
@@ -190,13 +185,11 @@ static vramp_status record_release(vr_lease *lease)
     return vr_lease_record(lease);
 }
 
-/* Its handle may be gone, but its timeline has an event for all that was queued. Drops the lock. */
-static vramp_status await_closed_stream(vr_timelines *timelines, vr_mark opened)
+/* The handle may be gone, or may live on with more work than the close saw. Drops the lock. */
+static vramp_status await_closed_stream(vramp_device *device)
 {
-    unsigned waits = 0;
     vr_managed_unlock();
-    vr_mark last = vr_mark_extend(timelines, opened);
-    vramp_status status = last ? vr_mark_wait(timelines, last, NULL, NULL, &waits) : VRAMP_OK;
+    vramp_status status = vramp_device_synchronize(device);
     vr_managed_lock();
     return status;
 }
@@ -218,7 +211,7 @@ static vramp_status release(vramp_managed *managed, vramp_lease serial)
     VR_TRY(find_held(managed, serial, &lease));
     bool closed = lease->opened && vr_mark_closed(&lease->side->device->timelines, lease->opened);
     if (closed) {
-        VR_TRY(await_closed_stream(&lease->side->device->timelines, lease->opened));
+        VR_TRY(await_closed_stream(lease->side->device));
         VR_TRY(find_held(managed, serial, &lease));
     } else if (lease->side) {
         VR_TRY(record_release(lease));

@@ -33,11 +33,19 @@ static vramp_status unmap_at(const vr_backing *backing, uintptr_t address, bool 
     return VRAMP_OK;
 }
 
-void vr_side_offer(vr_side *side)
+void vr_backings_hold(const vr_lease *lease, bool held)
 {
-    size_t spare = vr_subtract(side->backed_bytes, side->leased_bytes);
-    atomic_fetch_add(&side->device->memory.spare, spare - side->spare_bytes);
-    side->spare_bytes = spare;
+    vr_side *side = lease->side;
+    for (const vr_use *use = lease->uses; use < lease->uses + lease->count; use++)
+        for (vr_extent units = vr_use_units(use); units.first < units.end;) {
+            vr_backing *backing = use->buffer->units[units.first].backing;
+            if (held && backing->holders++ == 0)
+                side->leased_bytes += vr_units_bytes(backing->units);
+            if (!held && --backing->holders == 0)
+                side->leased_bytes -= vr_units_bytes(backing->units);
+            units.first = backing->units.end;
+        }
+    vr_side_offer(side);
 }
 
 static void attach(vr_backing *backing)

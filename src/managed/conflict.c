@@ -76,6 +76,7 @@ static vramp_status stop(vr_lease *lease, vramp_status status, const vr_use *blo
 {
     lease->progress.admitted = false;
     lease->progress.blocker = blocker;
+    lease->progress.aside = blocker->lease->stage == VR_WAITING;
     lease->progress.behind_cpu = !blocker->lease->side;
     return status;
 }
@@ -96,8 +97,9 @@ vramp_status vr_lease_admit(vr_lease *lease)
     const vr_use *holder = vr_lease_holder(lease, NULL);
     if (holder)
         return stop(lease, VR_BLOCKED, holder);
-    const vr_lease *hungry = lease->side ? lease->side->hungry : NULL;
-    if (hungry && hungry != lease && vr_lease_yields(lease, hungry))
+    vr_lease *hungry = lease->side ? lease->side->hungry : NULL;
+    if (hungry && hungry != lease && hungry->room.starved != VRAMP_OK &&
+        vr_lease_yields(lease, hungry))
         return stop(lease, VR_BUSY, hungry->uses);
     for (size_t i = 0; i < lease->count; i++)
         VR_TRY(vr_use_admit(&lease->uses[i]));

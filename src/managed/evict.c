@@ -8,14 +8,15 @@
 /* What was used within this part of a side's chunks is likely to be running still. */
 #define RECENT_PART 8
 
-/* How long room is kept for whoever asked for it. */
-#define TAKING_SECONDS 0.01
+/* Many polls long. */
+#define DOOM_SECONDS 0.05
 
 /* Best first. Work on the asker's own stream comes before the asker's anyway, so it is waited for:
  * otherwise a CPU that runs ahead would always evict the oldest. */
 typedef enum rank {
     AT_HAND,
     RECENT,
+    DOOMED, /* by the asker, and so on its way to being idle */
     BUSY_ELSEWHERE,
     CLAIMED, /* by a lease that waits, and goes after the asker */
     KEPT
@@ -33,7 +34,8 @@ static rank rank_of_use(vr_lease *asker, const vr_backing *backing, vr_lease *us
     if (user == asker)
         return vr_room_unwanted(asker, backing) ? CLAIMED : KEPT;
     if (user->stage == VR_WAITING)
-        return vr_lease_yields(asker, user) ? KEPT : CLAIMED;
+        return user->progress.last_step != VR_BLOCKED && vr_lease_yields(asker, user) ? KEPT
+                                                                                      : CLAIMED;
     if (may_wait && (user->purpose == VR_FOR_MOVE || user->stream_id == asker->stream_id))
         return AT_HAND;
     if (vr_lease_poll(user) == VRAMP_OK)
@@ -51,6 +53,8 @@ static rank rank_of(vr_lease *asker, const vr_backing *backing, bool may_wait)
             rank each = rank_of_use(asker, backing, use->lease, may_wait);
             worst = each > worst ? each : worst;
         }
+    if (worst > DOOMED && worst < KEPT && backing->doomed_by == asker->serial)
+        worst = DOOMED;
     bool dirty =
         !may_wait && vr_coherence_count(&backing->buffer->state, VR_DOWNLOAD, pages_of(backing));
     return dirty ? KEPT : worst;
@@ -112,64 +116,34 @@ vramp_status vr_evict_for(vr_lease *asker, bool may_wait)
     vr_backing *victim = choose(asker, may_wait, &passed);
     if (!victim)
         return VRAMP_OK;
-    size_t bytes = vr_units_bytes(victim->units);
-    VR_TRY(vr_evict(victim));
-    asker->managed->stats.bytes_evicted += bytes;
-    rotate(asker->side, passed + SAMPLE / 4);
+    vr_side *side = asker->side;
+    size_t before = side->backed_bytes;
+    vramp_status status = vr_evict(victim);
+    /* Or a loop of launches would keep it busy for ever. A hint has no such right. */
+    if (vr_unfinished(status) && asker->purpose != VR_FOR_PREFETCH) {
+        victim->doomed_by = asker->serial;
+        side->doomed_until = victim->doomed_until = vr_seconds() + DOOM_SECONDS;
+    }
+    VR_TRY(status);
+    side->managed->stats.bytes_evicted += before - side->backed_bytes;
+    rotate(side, passed + SAMPLE / 4);
     return VR_WORKED;
 }
 
-static vramp_status evict_down_to(vr_side *side, size_t keep_bytes, bool may_wait)
+bool vr_evict_is_pending(const vr_use *use)
 {
-    vr_lease asker = {.managed = side->managed, .side = side, .serial = vr_serial()};
-    double allowed = side->managed->options.work_seconds;
-    VR_TRY(vr_husks_clear(side->managed));
-    for (double since = vr_seconds(); side->backed_bytes > keep_bytes;) {
-        vramp_status status = vr_evict_for(&asker, may_wait);
-        if (!vr_unfinished(status))
-            return status;
-        if (status == VR_WORKED)
-            since = vr_seconds();
-        else if (vr_seconds() - since > allowed)
-            return vr_fail(VRAMP_ERROR_TIMEOUT, "gave up after %g s: work on %s has not finished",
-                           allowed, side->name);
-        vr_managed_pause(status, since);
+    vr_side *side = use->lease->side;
+    double now = side->doomed_until > 0 ? vr_seconds() : 0;
+    if (now >= side->doomed_until) {
+        side->doomed_until = 0;
+        return false;
     }
-    return VRAMP_OK;
-}
-
-vramp_status vr_evict_down_to(vr_side *side, size_t keep_bytes, bool may_wait)
-{
-    side->giving.callers++;
-    vramp_status status = evict_down_to(side, keep_bytes, may_wait);
-    side->giving.callers--;
-    return status;
-}
-
-static size_t others_bytes(const vr_side *side)
-{
-    return vr_subtract(atomic_load(&side->device->memory.used), side->backed_bytes);
-}
-
-bool vr_side_is_giving(const vr_side *side, pthread_t thread)
-{
-    return side->giving.callers ||
-           (!pthread_equal(thread, side->giving.thread) &&
-            others_bytes(side) < side->giving.others_bytes && vr_seconds() < side->giving.until);
-}
-
-size_t vr_evict_for_others(void *member, size_t bytes, bool may_wait)
-{
-    vr_side *side = member;
-    size_t lacking = 0;
-    vr_managed_lock();
-    /* One chunk at least: the asker has failed, whatever room there seems to be. */
-    if (vr_room_lacking(side, bytes, &lacking) == VRAMP_OK)
-        vr_evict_down_to(side, vr_subtract(side->backed_bytes, vr_max(lacking, 1)), may_wait);
-    side->giving.thread = pthread_self();
-    side->giving.others_bytes = vr_add(others_bytes(side), bytes);
-    side->giving.until = vr_seconds() + TAKING_SECONDS;
-    size_t in_use = side->backed_bytes;
-    vr_managed_unlock();
-    return in_use;
+    for (vr_extent units = vr_use_units(use); units.first < units.end;) {
+        const vr_backing *backing = use->buffer->units[units.first].backing;
+        if (now < backing->doomed_until && backing->doomed_by < use->lease->serial &&
+            !backing->holders)
+            return true;
+        units.first = backing->units.end;
+    }
+    return false;
 }

@@ -78,7 +78,7 @@ static vramp_status open_side(vr_side *side)
             VR_TRY(VR_SIDE(side, peer_query, other->ordinal, &reaches));
         side->peers |= (uint64_t)reaches << i;
     }
-    return vr_budget_join(&side->device->memory, side, vr_evict_for_others);
+    return vr_budget_join(&side->device->memory, side, vr_side_reclaim);
 }
 
 static void describe(vramp_managed *managed, vramp_device *const *devices, size_t count)
@@ -170,8 +170,10 @@ static void drop_everything(vramp_managed *managed, vr_failure *failure)
     for (size_t i = 0; i < managed->held.capacity; i++)
         if (managed->held.entries[i].value)
             vr_lease_free(managed->held.entries[i].value);
-    for (size_t i = 0; i < managed->side_count; i++)
+    for (size_t i = 0; i < managed->side_count; i++) {
+        managed->sides[i].leased_bytes = 0;
         vr_leases_close(&managed->sides[i]);
+    }
     while (!LIST_EMPTY(&managed->buffers))
         vr_buffer_bury(LIST_FIRST(&managed->buffers));
     vr_failure_keep(failure, vr_husks_abandon(managed));
@@ -287,8 +289,10 @@ vramp_status vramp_managed_trim(vramp_managed *managed, size_t keep_bytes)
     VR_CHECK_MANAGED(managed);
     vramp_status status = VRAMP_OK;
     vr_managed_lock();
-    for (size_t i = 0; i < managed->side_count && status == VRAMP_OK; i++)
-        status = vr_evict_down_to(&managed->sides[i], keep_bytes, true);
+    for (size_t i = 0, given; i < managed->side_count && status == VRAMP_OK; i++) {
+        vr_side *side = &managed->sides[i];
+        status = vr_side_give(side, vr_subtract(side->backed_bytes, keep_bytes), true, &given);
+    }
     vr_managed_unlock();
     return status;
 }

@@ -85,24 +85,26 @@ vramp_status vr_lease_step(vr_lease *lease)
     lease->room.starved = VRAMP_OK;
     vr_progress *progress = &lease->progress;
     progress->blocker = NULL;
-    progress->behind_cpu = false;
+    progress->behind_cpu = progress->aside = false;
+    bool was_blocked = progress->last_step == VR_BLOCKED;
     vramp_status status = progress->last_step = advance(lease);
     progress->interrupted = true;
-    if (status != VR_BLOCKED)
-        progress->blocked_since = 0;
-    if (status != VR_BUSY && status != VR_BLOCKED) {
-        progress->busy_since = 0;
+    if (status == VR_WORKED && !progress->aside)
+        progress->busy_since = progress->blocked_seconds = 0;
+    if (status != VR_BUSY && status != VR_BLOCKED)
         return status;
-    }
     double now = vr_seconds();
-    if (!progress->busy_since)
-        progress->busy_since = now;
-    if (status == VR_BLOCKED && !progress->blocked_since)
-        progress->blocked_since = now;
+    progress->busy_since = progress->busy_since > 0 ? progress->busy_since : now;
+    progress->blocked_seconds += was_blocked ? now - progress->stepped_at : 0;
+    progress->stepped_at = now;
     const vramp_managed_options *options = &lease->managed->options;
-    double allowed = status == VR_BLOCKED ? options->lease_seconds : options->work_seconds;
-    double since = status == VR_BLOCKED ? progress->blocked_since : progress->busy_since;
-    return now - since > allowed ? give_up(lease, allowed) : status;
+    if (status == VR_BLOCKED)
+        return progress->blocked_seconds > options->lease_seconds
+                   ? give_up(lease, options->lease_seconds)
+                   : status;
+    return now - progress->busy_since - progress->blocked_seconds > options->work_seconds
+               ? give_up(lease, options->work_seconds)
+               : status;
 }
 
 vramp_status vr_lease_await(vr_lease *lease)

@@ -87,11 +87,7 @@ static void ask(vr_lease *lease, unsigned round, size_t bytes)
                             .bytes = bytes,
                             .of_users = round == FOR_CALLBACKS,
                             .may_wait = round != FOR_IDLE};
-    /* Others' waits may last, and nobody should queue behind us meanwhile. */
-    if (round != FOR_IDLE) {
-        lease->room.starved = VRAMP_ERROR_DEVICE_MEMORY;
-        lease->progress.last_step = VR_BLOCKED;
-    }
+    lease->progress.aside = true;
     vr_managed_unlock();
     while (vr_budget_press_next(&lease->side->device->memory, &pressure)) {
     }
@@ -140,12 +136,15 @@ static vramp_status await_releases(vr_lease *lease, const vramp_device_info *inf
     lease->room.starved = explain(lease, info);
     if (lease->purpose == VR_FOR_PREFETCH)
         return VR_BLOCKED;
-    if (!side->hungry || side->hungry->serial > lease->serial)
+    lease->room.waited = true;
+    if (!side->hungry || side->hungry->room.starved == VRAMP_OK ||
+        side->hungry->serial > lease->serial)
         side->hungry = lease;
     if (vr_seconds() - lease->room.asked_at > ASKING_SECONDS) {
         vr_failure cause = {0};
         vr_failure_keep(&cause, lease->room.starved);
         ask(lease, FOR_IDLE, lease->room.wanted_bytes);
+        lease->progress.aside = false;
         vr_failure_raise(&cause);
     }
     return VR_BLOCKED;
@@ -177,23 +176,30 @@ vramp_status vr_room_make(vr_lease *lease, size_t bytes)
     size_t room;
     VR_TRY(vr_husks_clear(side->managed));
     VR_TRY(vr_room_refuse_hopeless(lease));
-    if (vr_side_is_giving(side, lease->thread))
-        return VR_BUSY;
     VR_TRY(query(side, &info, &room));
-    size_t wanted = lease->room.wanted_bytes;
-    if (wanted <= room && !lease->room.refused)
+    size_t wanted = lease->room.wanted_bytes, promised = vr_side_promised(side, lease->thread);
+    if (wanted + promised <= room && !lease->room.refused)
         return VRAMP_OK;
 
     /* What we would have with all our idle chunks evicted. */
     size_t ours = vr_subtract(info.limit_bytes, vr_subtract(info.held_bytes, side->backed_bytes));
     if (wanted + held_bytes(lease, false) > ours) {
+        bool can_wait = wanted + held_bytes(lease, true) <= ours;
+        /* What took the memory meanwhile may be idle again. */
+        if (!can_wait && lease->room.waited) {
+            lease->room.waited = false;
+            lease->room.rounds = FOR_IDLE;
+        }
         if (ask_next_round(lease, wanted))
             return VR_WORKED;
-        return wanted + held_bytes(lease, true) > ours ? explain(lease, &info)
-                                                       : await_releases(lease, &info);
+        return can_wait ? await_releases(lease, &info) : explain(lease, &info);
     }
-    if (bytes <= room && !lease->room.refused)
+    if (bytes + promised <= room && !lease->room.refused)
         return VRAMP_OK;
+    if (promised) {
+        lease->progress.aside = true;
+        return VR_BUSY;
+    }
     if (info.held_bytes > side->backed_bytes && lease->room.rounds == FOR_IDLE &&
         ask_next_round(lease, wanted))
         return VR_WORKED;

@@ -52,6 +52,10 @@ typedef struct vr_backing {
     bool created, mapped, mapped_at_home;
     bool ready; /* for kernels */
     vr_history history;
+    size_t holders; /* uses that are held */
+    /* While a lease waits to evict it, younger ones leave it alone. That lease renews the time. */
+    uint64_t doomed_by;
+    double doomed_until;
     uint64_t counted; /* the serial of the last sum that it was in */
 } vr_backing;
 
@@ -73,16 +77,17 @@ struct vr_side {
     size_t queued_count;
     vr_backings backings;
     size_t backed_bytes;
-    size_t leased_bytes; /* in the units of held leases, each counted for itself */
+    size_t leased_bytes; /* in chunks that have holders */
     size_t spare_bytes;  /* as the device's budget was last told */
     /* Room that is being made for somebody else, which our own leases leave alone. */
     struct {
-        unsigned callers;
-        pthread_t thread;
-        size_t others_bytes; /* that they hold once they have taken it */
+        size_t bytes;        /* asked for by calls that are under way */
+        pthread_t thread;    /* of the last call that got its room */
+        size_t others_bytes; /* that others hold once it has taken that */
         double until;
     } giving;
-    const vr_lease *hungry;  /* the oldest acquire that has had to wait for other threads' memory */
+    vr_lease *hungry;        /* the oldest acquire that waits for other threads' memory */
+    double doomed_until;     /* the latest of its chunks', or 0 */
     uint64_t usual_interval; /* see vr_history_distance */
 };
 
@@ -169,11 +174,12 @@ typedef struct vr_progress {
     bool interrupted;        /* so the pages behind must be checked again */
     bool admitted;           /* as a whole, so that each step need ask only about its own use */
     bool behind_cpu;         /* what blocks it is a host lease */
+    bool aside; /* it lets another go first, or asks others for memory: nobody queues behind it */
     vramp_status last_step;
     bool in_background;
     bool widened;          /* a fault's window is chosen */
     const vr_use *blocker; /* for the message; valid until the lock is dropped */
-    double busy_since, blocked_since;
+    double stepped_at, busy_since, blocked_seconds; /* the last two, since it last got further */
 } vr_progress;
 
 struct vr_lease {
@@ -201,7 +207,12 @@ struct vr_lease {
         vramp_status starved; /* why it waits for other threads' memory, if it does */
         unsigned rounds;      /* of asking others for memory, since its last chunk */
         double asked_at;
+        bool waited; /* since those rounds */
     } room;
+    struct {
+        uint64_t tick, asker;
+        bool given;
+    } turn; /* the last answer to whether a younger lease yields to it */
 
     size_t count, live_count; /* of uses; of those not withdrawn */
     vr_use uses[];
@@ -466,7 +477,7 @@ vramp_status vr_use_blame(vramp_status status, const vr_use *use);
 /* ---- turns.c ---- */
 
 /* Whether `lease` must let `other`, which waits too, go first. */
-bool vr_lease_yields(const vr_lease *lease, const vr_lease *other);
+bool vr_lease_yields(const vr_lease *lease, vr_lease *other);
 
 /* ---- request.c ---- */
 
@@ -506,8 +517,8 @@ vramp_status vr_moves_settle(vramp_managed *managed);
  * VRAMP_ERROR_OVER_LIMIT, with no message, if the budget has no room. */
 vramp_status vr_backing_create(vr_side *side, vr_buffer *buffer, vr_extent units);
 
-/* Tells the device's budget about how much could be evicted. */
-void vr_side_offer(vr_side *side);
+/* Counts a device lease as a holder of its chunks, or no longer. */
+void vr_backings_hold(const vr_lease *lease, bool held);
 
 /* Makes it ready for kernels. */
 vramp_status vr_backing_open(vr_backing *backing);
@@ -528,14 +539,22 @@ vramp_status vr_evict(vr_backing *backing);
  * Without `may_wait`, only for one that needs neither a wait nor a copy. */
 vramp_status vr_evict_for(vr_lease *asker, bool may_wait);
 
-/* Evicts until the side has at most `keep_bytes`, or nothing more can go. Drops the lock. */
-vramp_status vr_evict_down_to(vr_side *side, size_t keep_bytes, bool may_wait);
+/* Whether an older lease waits to evict a chunk that `use` needs. */
+bool vr_evict_is_pending(const vr_use *use);
 
-/* Whether `thread` should not take device memory yet, as that is being freed for somebody else. */
-bool vr_side_is_giving(const vr_side *side, pthread_t thread);
+/* ---- giving.c ---- */
+
+/* Tells the device's budget how much could be evicted. */
+void vr_side_offer(vr_side *side);
+
+/* Evicts `bytes` or more, or all that can go. Drops the lock. */
+vramp_status vr_side_give(vr_side *side, size_t bytes, bool may_wait, size_t *given);
+
+/* The room that `thread` should leave alone, as it was made for somebody else. */
+size_t vr_side_promised(const vr_side *side, pthread_t thread);
 
 /* A side's vr_reclaim_fn. Takes the lock. */
-size_t vr_evict_for_others(void *member, size_t bytes, bool may_wait);
+size_t vr_side_reclaim(void *member, size_t bytes, bool may_wait);
 
 /* ---- room.c ---- */
 

@@ -129,6 +129,11 @@ static void note_use(const vr_use *use, uint64_t now)
 
 vramp_status vr_device_finish(vr_lease *lease)
 {
+    for (size_t i = 0; i < lease->count && lease->purpose == VR_FOR_ACQUIRE; i++)
+        if (vr_evict_is_pending(&lease->uses[i])) {
+            lease->progress.aside = true;
+            return VR_BUSY;
+        }
     for (size_t i = 0; i < lease->count; i++)
         VR_TRY(order(&lease->uses[i]));
     for (size_t i = 0; i < lease->count; i++) {

@@ -209,7 +209,7 @@ static vramp_status ask_other_pools(vramp_pool *pool, vr_request *request, vramp
      * ask for it all, and again while they have more: their other threads may have been quicker. */
     size_t idle = short_of_memory(status) ? vr_idle_bytes(pool, NULL).held : 0;
     vr_pressure round = {0};
-    for (unsigned tries = 0; tries < (may_wait ? MOST_ASKS : 1); tries++) {
+    for (unsigned tries = 0; tries < (may_wait || pool->never_wait ? MOST_ASKS : 1); tries++) {
         round = (vr_pressure){.bytes = vr_max(vr_subtract(request->bytes, idle), 1),
                               .may_wait = may_wait};
         while (short_of_memory(status) && press_next(pool, request, &round))

@@ -272,6 +272,58 @@ static void room_that_is_made_for_a_pool_is_left_to_it(void **state)
     errand_finish(scanner);
 }
 
+static void use_the_first_unit(void *unused)
+{
+    (void)unused;
+    device_reads(data, 4, 0, f.a);
+}
+
+static void a_victim_is_not_kept_busy_by_later_launches(void **state)
+{
+    (void)state;
+    open_with_data(2 * UNIT, 9 * UNIT);
+    acquire(data + UNIT, 4, READ, f.b);
+    hold *h = hold_stream(f.a);
+    use_the_first_unit(NULL);
+    errand *evictor = errand_start(miss_once, NULL);
+    REQUIRE(errand_is_waiting(evictor));
+    errand *launcher = errand_start(use_the_first_unit, NULL);
+    REQUIRE(errand_is_waiting(launcher));
+    /* Other chunks are not held up. */
+    release(acquire(data + UNIT, 4, READ, f.b));
+    hold_release(h);
+    errand_finish(evictor);
+    errand_finish(launcher);
+}
+
+static void a_blocked_lease_keeps_no_chunk_from_a_pool(void **state)
+{
+    (void)state;
+    open_with_data(4 * UNIT, 6 * UNIT);
+    open_pool(0, 0);
+    device_writes(data + 3 * UNIT, 3 * UNIT, 1, f.a);
+    vramp_lease lease = acquire(data + 3 * UNIT, 4, READ, NULL);
+    errand *other = errand_start(take_the_second_half, NULL);
+    while (counters().leases < 2)
+        usleep(100);
+    free_on(alloc_on(4 * UNIT, NULL), NULL);
+    release(lease);
+    errand_finish(other);
+}
+
+static void a_never_wait_pool_asks_for_what_its_busy_chunks_cannot_give(void **state)
+{
+    (void)state;
+    open_with_data(12 * UNIT, 8 * UNIT);
+    open_pool(0, VRAMP_POOL_NEVER_WAIT);
+    device_reads(data, 8 * UNIT, 0, f.b);
+    OK(vramp_stream_synchronize(f.b));
+    hold *h = hold_stream(f.a);
+    free_on(alloc_on(4 * UNIT, f.a), f.a);
+    alloc_on(4 * UNIT, f.b);
+    hold_release(h);
+}
+
 static void a_waiting_lease_gets_what_a_pool_frees_meanwhile(void **state)
 {
     (void)state;
@@ -299,6 +351,9 @@ static void a_job_runs_on_buffers_that_fill_the_device(void **state)
     open_pool(0, 0);
     device_writes(data, 16 * MIB, 1, f.a);
     device_writes(data, 8 * MIB, 2, f.a);
+    for (size_t i = 0; i < 16; i++)
+        acquire(data + 64 * i, 64, READ, f.b);
+    assert_int_equal(f.device->memory.spare, 14 * MIB);
     vramp_array arrays[] = {
         {.struct_size = sizeof *arrays, .role = VRAMP_INPUT, .data = data, .element_bytes = 4},
         {.struct_size = sizeof *arrays,
@@ -417,6 +472,9 @@ int main(void)
         MANAGED_TEST(a_trim_gives_the_card_back_and_keeps_the_data),
         MANAGED_TEST(a_pool_takes_no_more_than_it_lacks),
         MANAGED_TEST(room_that_is_made_for_a_pool_is_left_to_it),
+        MANAGED_TEST(a_victim_is_not_kept_busy_by_later_launches),
+        MANAGED_TEST(a_blocked_lease_keeps_no_chunk_from_a_pool),
+        MANAGED_TEST(a_never_wait_pool_asks_for_what_its_busy_chunks_cannot_give),
         MANAGED_TEST(a_waiting_lease_gets_what_a_pool_frees_meanwhile),
         MANAGED_TEST(a_job_runs_on_buffers_that_fill_the_device),
         MANAGED_TEST(the_pool_and_managed_memory_take_from_each_other),

@@ -378,6 +378,24 @@ static void a_lease_can_be_released_after_its_stream_is_closed(void **state)
     vramp_stream_close(next);
 }
 
+static void a_release_covers_work_queued_after_its_wrapper_was_closed(void **state)
+{
+    (void)state;
+    open_with_data(MIB, (vramp_managed_options){0});
+    vramp_stream *wrapper;
+    vramp_lease lease = 0;
+    void *pointer = NULL;
+    OK(vramp_stream_wrap(f.device, vramp_stream_handle(f.a), 0, &wrapper));
+    OK(try_acquire(range_of(data, MIB, WRITE), wrapper, &lease, &pointer));
+    vramp_stream_close(wrapper);
+    hold *h = hold_stream(f.a);
+    fill_on(pointer, MIB, 2, f.a);
+    hold_until_host_waits(h);
+    release(lease);
+    REQUIRE(host_has(data, MIB, 2));
+    hold_release(h);
+}
+
 static void free_data(void *unused)
 {
     (void)unused;
@@ -416,6 +434,7 @@ int main(void)
         MANAGED_TEST(overlapping_leases_starve_nobody),
         MANAGED_TEST(giving_way_ends_if_the_release_depends_on_it),
         MANAGED_TEST(a_lease_can_be_released_after_its_stream_is_closed),
+        MANAGED_TEST(a_release_covers_work_queued_after_its_wrapper_was_closed),
         MANAGED_TEST(a_free_waits_for_the_kernels_that_use_the_buffer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
