@@ -10,6 +10,7 @@ struct vr_listener {
     uint64_t serial;
     void *member;
     vr_reclaim_fn reclaim;
+    vr_spare_fn spare;
     vr_pressure_fn function;
     void *context;
     unsigned callers;
@@ -20,7 +21,6 @@ void vr_budget_init(vr_budget *budget)
 {
     atomic_init(&budget->limit, 0);
     atomic_init(&budget->used, 0);
-    atomic_init(&budget->spare, 0);
     budget->listeners = NULL;
     pthread_mutex_init(&budget->lock, NULL);
     pthread_cond_init(&budget->listener_left, NULL);
@@ -73,9 +73,10 @@ static vramp_status add(vr_budget *budget, vr_listener wanted)
     return VRAMP_OK;
 }
 
-vramp_status vr_budget_join(vr_budget *budget, void *member, vr_reclaim_fn reclaim)
+vramp_status vr_budget_join(vr_budget *budget, void *member, vr_reclaim_fn reclaim,
+                            vr_spare_fn spare)
 {
-    return add(budget, (vr_listener){.member = member, .reclaim = reclaim});
+    return add(budget, (vr_listener){.member = member, .reclaim = reclaim, .spare = spare});
 }
 
 vramp_status vr_budget_listen(vr_budget *budget, void *member, vr_pressure_fn function,
@@ -142,6 +143,8 @@ bool vr_budget_press_next(vr_budget *budget, vr_pressure *round)
         thread->pressure_listener = listener;
         listener->function(listener->context, round->bytes);
         thread->pressure_listener = NULL;
+    } else if (round->only_asks) {
+        round->in_use += listener->spare ? listener->spare(listener->member) : 0;
     } else {
         round->in_use += listener->reclaim(listener->member, round->bytes, round->may_wait);
     }
@@ -153,4 +156,12 @@ bool vr_budget_press_next(vr_budget *budget, vr_pressure *round)
     pthread_cond_broadcast(&budget->listener_left);
     pthread_mutex_unlock(&budget->lock);
     return true;
+}
+
+size_t vr_budget_spare(vr_budget *budget, const void *asker)
+{
+    vr_pressure round = {.member = asker, .only_asks = true};
+    while (vr_budget_press_next(budget, &round)) {
+    }
+    return round.in_use;
 }

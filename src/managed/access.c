@@ -73,15 +73,6 @@ static vramp_status read_ranges(vramp_range *ranges, size_t count, vr_use *uses)
     return VRAMP_OK;
 }
 
-static void set_held(vr_lease *lease, bool held)
-{
-    if (held)
-        TAILQ_INSERT_TAIL(&lease->side->held, lease, link);
-    else
-        TAILQ_REMOVE(&lease->side->held, lease, link);
-    vr_backings_hold(lease, held);
-}
-
 static vramp_status hold(vr_lease *lease, size_t count)
 {
     vramp_managed *managed = lease->managed;
@@ -104,7 +95,7 @@ static vramp_status hold(vr_lease *lease, size_t count)
     if (status != VRAMP_OK)
         vr_map_remove(&managed->held, lease->serial);
     else if (lease->side)
-        set_held(lease, true);
+        TAILQ_INSERT_TAIL(&lease->side->held, lease, link);
     return status;
 }
 
@@ -217,7 +208,7 @@ static vramp_status release(vramp_managed *managed, vramp_lease serial)
         VR_TRY(record_release(lease));
     }
     if (lease->side)
-        set_held(lease, false);
+        TAILQ_REMOVE(&lease->side->held, lease, link);
     if (lease->side && !closed)
         vr_lease_queue(lease);
     else

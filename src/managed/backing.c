@@ -33,21 +33,6 @@ static vramp_status unmap_at(const vr_backing *backing, uintptr_t address, bool 
     return VRAMP_OK;
 }
 
-void vr_backings_hold(const vr_lease *lease, bool held)
-{
-    vr_side *side = lease->side;
-    for (const vr_use *use = lease->uses; use < lease->uses + lease->count; use++)
-        for (vr_extent units = vr_use_units(use); units.first < units.end;) {
-            vr_backing *backing = use->buffer->units[units.first].backing;
-            if (held && backing->holders++ == 0)
-                side->leased_bytes += vr_units_bytes(backing->units);
-            if (!held && --backing->holders == 0)
-                side->leased_bytes -= vr_units_bytes(backing->units);
-            units.first = backing->units.end;
-        }
-    vr_side_offer(side);
-}
-
 static void attach(vr_backing *backing)
 {
     vr_side *side = backing->side;
@@ -60,7 +45,6 @@ static void attach(vr_backing *backing)
         units[unit].backing = backing;
     TAILQ_INSERT_TAIL(&side->backings, backing, link);
     side->backed_bytes += vr_units_bytes(backing->units);
-    vr_side_offer(side);
 }
 
 static void detach(vr_backing *backing)
@@ -72,7 +56,6 @@ static void detach(vr_backing *backing)
     }
     TAILQ_REMOVE(&side->backings, backing, link);
     side->backed_bytes -= vr_units_bytes(backing->units);
-    vr_side_offer(side);
     TAILQ_INSERT_TAIL(&side->managed->husks, backing, link);
 }
 

@@ -93,18 +93,17 @@ vramp_status vr_use_admit(const vr_use *use)
 
 vramp_status vr_lease_admit(vr_lease *lease)
 {
-    /* First, since its wait has the shorter bound. */
-    const vr_use *holder = vr_lease_holder(lease, NULL);
-    if (holder)
-        return stop(lease, VR_BLOCKED, holder);
     vr_lease *hungry = lease->side ? lease->side->hungry : NULL;
+    vramp_status status = VRAMP_OK;
     if (hungry && hungry != lease && hungry->room.starved != VRAMP_OK &&
         vr_lease_yields(lease, hungry))
-        return stop(lease, VR_BUSY, hungry->uses);
-    for (size_t i = 0; i < lease->count; i++)
-        VR_TRY(vr_use_admit(&lease->uses[i]));
-    lease->progress.admitted = true;
-    return VRAMP_OK;
+        status = stop(lease, VR_BUSY, hungry->uses);
+    for (size_t i = 0; i < lease->count && status == VRAMP_OK; i++)
+        status = vr_use_admit(&lease->uses[i]);
+    lease->progress.admitted = status == VRAMP_OK;
+    /* If it also waits for a release, that wait has the shorter bound. */
+    const vr_use *holder = status == VR_BUSY ? vr_lease_holder(lease, NULL) : NULL;
+    return holder ? stop(lease, VR_BLOCKED, holder) : status;
 }
 
 static bool displaces(const vr_use *use, const vr_use *other)

@@ -140,8 +140,7 @@ bool vr_evict_is_pending(const vr_use *use)
     }
     for (vr_extent units = vr_use_units(use); units.first < units.end;) {
         const vr_backing *backing = use->buffer->units[units.first].backing;
-        if (now < backing->doomed_until && backing->doomed_by < use->lease->serial &&
-            !backing->holders)
+        if (now < backing->doomed_until && backing->doomed_by < use->lease->serial)
             return true;
         units.first = backing->units.end;
     }

@@ -5,11 +5,15 @@
 /* How long room is kept for whoever asked for it. */
 #define TAKING_SECONDS 0.01
 
-void vr_side_offer(vr_side *side)
+size_t vr_side_spare(void *member)
 {
-    size_t spare = side->backed_bytes - side->leased_bytes;
-    atomic_fetch_add(&side->device->memory.spare, spare - side->spare_bytes);
-    side->spare_bytes = spare;
+    vr_side *side = member;
+    /* It wants nothing, so every held chunk counts. */
+    vr_lease asker = {.managed = side->managed, .side = side, .serial = vr_serial()};
+    vr_managed_lock();
+    size_t spare = side->backed_bytes - vr_room_held(&asker, false);
+    vr_managed_unlock();
+    return spare;
 }
 
 vramp_status vr_side_give(vr_side *side, size_t bytes, bool may_wait, size_t *given)

@@ -78,7 +78,7 @@ static vramp_status open_side(vr_side *side)
             VR_TRY(VR_SIDE(side, peer_query, other->ordinal, &reaches));
         side->peers |= (uint64_t)reaches << i;
     }
-    return vr_budget_join(&side->device->memory, side, vr_side_reclaim);
+    return vr_budget_join(&side->device->memory, side, vr_side_reclaim, vr_side_spare);
 }
 
 static void describe(vramp_managed *managed, vramp_device *const *devices, size_t count)
@@ -170,10 +170,8 @@ static void drop_everything(vramp_managed *managed, vr_failure *failure)
     for (size_t i = 0; i < managed->held.capacity; i++)
         if (managed->held.entries[i].value)
             vr_lease_free(managed->held.entries[i].value);
-    for (size_t i = 0; i < managed->side_count; i++) {
-        managed->sides[i].leased_bytes = 0;
+    for (size_t i = 0; i < managed->side_count; i++)
         vr_leases_close(&managed->sides[i]);
-    }
     while (!LIST_EMPTY(&managed->buffers))
         vr_buffer_bury(LIST_FIRST(&managed->buffers));
     vr_failure_keep(failure, vr_husks_abandon(managed));

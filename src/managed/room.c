@@ -60,8 +60,7 @@ size_t vr_room_unwanted(vr_lease *lease, const vr_backing *backing)
     return count * VR_CHUNK_UNIT;
 }
 
-/* The bytes that `lease` does not want, in chunks that leases hold: all, or its own thread's. */
-static size_t held_bytes(vr_lease *lease, bool own_thread)
+size_t vr_room_held(vr_lease *lease, bool own_thread)
 {
     uint64_t serial = vr_serial();
     size_t bytes = 0;
@@ -114,7 +113,7 @@ static vramp_status explain(vr_lease *lease, const vramp_device_info *info)
                    "hold %s, pools and the like %s, limit %s, device free %s",
                    vr_buffer_describe(lease->uses[0].buffer).text,
                    lease->count > 1 ? " and the other ranges" : "", lease->side->name,
-                   VR_SIZE(lease->room.wanted_bytes), VR_SIZE(held_bytes(lease, false)),
+                   VR_SIZE(lease->room.wanted_bytes), VR_SIZE(vr_room_held(lease, false)),
                    VR_SIZE(vr_subtract(info->held_bytes, lease->side->backed_bytes)),
                    VR_SIZE(info->limit_bytes), VR_SIZE(info->free_bytes));
 }
@@ -183,8 +182,8 @@ vramp_status vr_room_make(vr_lease *lease, size_t bytes)
 
     /* What we would have with all our idle chunks evicted. */
     size_t ours = vr_subtract(info.limit_bytes, vr_subtract(info.held_bytes, side->backed_bytes));
-    if (wanted + held_bytes(lease, false) > ours) {
-        bool can_wait = wanted + held_bytes(lease, true) <= ours;
+    if (wanted + vr_room_held(lease, false) > ours) {
+        bool can_wait = wanted + vr_room_held(lease, true) <= ours;
         /* What took the memory meanwhile may be idle again. */
         if (!can_wait && lease->room.waited) {
             lease->room.waited = false;

@@ -52,7 +52,6 @@ typedef struct vr_backing {
     bool created, mapped, mapped_at_home;
     bool ready; /* for kernels */
     vr_history history;
-    size_t holders; /* uses that are held */
     /* While a lease waits to evict it, younger ones leave it alone. That lease renews the time. */
     uint64_t doomed_by;
     double doomed_until;
@@ -77,8 +76,6 @@ struct vr_side {
     size_t queued_count;
     vr_backings backings;
     size_t backed_bytes;
-    size_t leased_bytes; /* in chunks that have holders */
-    size_t spare_bytes;  /* as the device's budget was last told */
     /* Room that is being made for somebody else, which our own leases leave alone. */
     struct {
         size_t bytes;        /* asked for by calls that are under way */
@@ -517,9 +514,6 @@ vramp_status vr_moves_settle(vramp_managed *managed);
  * VRAMP_ERROR_OVER_LIMIT, with no message, if the budget has no room. */
 vramp_status vr_backing_create(vr_side *side, vr_buffer *buffer, vr_extent units);
 
-/* Counts a device lease as a holder of its chunks, or no longer. */
-void vr_backings_hold(const vr_lease *lease, bool held);
-
 /* Makes it ready for kernels. */
 vramp_status vr_backing_open(vr_backing *backing);
 
@@ -544,17 +538,15 @@ bool vr_evict_is_pending(const vr_use *use);
 
 /* ---- giving.c ---- */
 
-/* Tells the device's budget how much could be evicted. */
-void vr_side_offer(vr_side *side);
-
 /* Evicts `bytes` or more, or all that can go. Drops the lock. */
 vramp_status vr_side_give(vr_side *side, size_t bytes, bool may_wait, size_t *given);
 
 /* The room that `thread` should leave alone, as it was made for somebody else. */
 size_t vr_side_promised(const vr_side *side, pthread_t thread);
 
-/* A side's vr_reclaim_fn. Takes the lock. */
+/* A side's vr_reclaim_fn and vr_spare_fn. They take the lock. */
 size_t vr_side_reclaim(void *member, size_t bytes, bool may_wait);
+size_t vr_side_spare(void *member);
 
 /* ---- room.c ---- */
 
@@ -566,6 +558,9 @@ vramp_status vr_room_refuse_hopeless(vr_lease *lease);
 
 /* How much must be freed before `bytes` can be charged to the device's budget. */
 vramp_status vr_room_lacking(vr_side *side, size_t bytes, size_t *lacking);
+
+/* The bytes that `lease` does not need, in chunks that leases hold: all, or its own thread's. */
+size_t vr_room_held(vr_lease *lease, bool own_thread);
 
 /* How many of a chunk's bytes the lease does not need. */
 size_t vr_room_unwanted(vr_lease *lease, const vr_backing *backing);

@@ -241,5 +241,5 @@ size_t vr_pool_limit_with_spare(vramp_pool *pool, size_t limit_bytes)
     vr_lock(pool);
     size_t most = vr_min(pool->limit, shared ? shared : SIZE_MAX);
     vr_unlock(pool);
-    return vr_max(limit_bytes, vr_min(limit_bytes + atomic_load(&pool->budget->spare), most));
+    return vr_max(limit_bytes, vr_min(limit_bytes + vr_budget_spare(pool->budget, pool), most));
 }

@@ -202,6 +202,15 @@ static bool press_next(vramp_pool *pool, const vr_request *request, vr_pressure 
     return called;
 }
 
+/* Drops. */
+static bool others_can_spare(vramp_pool *pool)
+{
+    vr_unlock(pool);
+    size_t bytes = vr_budget_spare(pool->budget, pool);
+    vr_lock(pool);
+    return bytes != 0;
+}
+
 static vramp_status ask_other_pools(vramp_pool *pool, vr_request *request, vramp_status status,
                                     bool may_wait)
 {
@@ -214,7 +223,7 @@ static vramp_status ask_other_pools(vramp_pool *pool, vr_request *request, vramp
                               .may_wait = may_wait};
         while (short_of_memory(status) && press_next(pool, request, &round))
             status = attempt(pool, request);
-        if (!short_of_memory(status) || (!idle && !atomic_load(&pool->budget->spare)))
+        if (!short_of_memory(status) || request->own_limit || (!idle && !others_can_spare(pool)))
             break;
         idle = 0;
     }

@@ -66,7 +66,7 @@ static vramp_status start(vramp_pool *pool, const vramp_pool_options *options)
     }
     if (status == VRAMP_OK && !pool->pinned)
         status = vr_trace_from_environment(pool);
-    return status == VRAMP_OK ? vr_budget_join(pool->budget, pool, reclaim) : status;
+    return status == VRAMP_OK ? vr_budget_join(pool->budget, pool, reclaim, NULL) : status;
 }
 
 static void free_bookkeeping(vramp_pool *pool)

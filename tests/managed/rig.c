@@ -52,7 +52,7 @@ void close_managed(void)
     }
     rig = (managed_rig){0};
     require_patterns_held();
-    REQUIRE(f.device->memory.spare == 0 && spy.pins == 0 && spy.streams == 0);
+    REQUIRE(spy.pins == 0 && spy.streams == 0);
     close_pool();
 }
 

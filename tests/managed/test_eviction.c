@@ -353,7 +353,7 @@ static void a_job_runs_on_buffers_that_fill_the_device(void **state)
     device_writes(data, 8 * MIB, 2, f.a);
     for (size_t i = 0; i < 16; i++)
         acquire(data + 64 * i, 64, READ, f.b);
-    assert_int_equal(f.device->memory.spare, 14 * MIB);
+    assert_int_equal(vr_budget_spare(&f.device->memory, NULL), 14 * MIB);
     vramp_array arrays[] = {
         {.struct_size = sizeof *arrays, .role = VRAMP_INPUT, .data = data, .element_bytes = 4},
         {.struct_size = sizeof *arrays,
