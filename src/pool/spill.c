@@ -8,8 +8,8 @@
 /* Spilled chunks cannot be swapped out, and a cgroup kills rather than refuses. */
 #define RAM_HEADROOM (256 * VR_MIB)
 
-/* Creating a GiB takes about 0.2 s. So however long a program's steps are, releasing chunks that
- * the next one needs again costs it at most 2% of its time. */
+/* Creating a GiB takes up to 0.4 s. So however long a program's steps are, releasing chunks that
+ * the next one needs again costs it at most 4% of its time. */
 #define REVIEW_SECONDS 10
 #define REVIEW_SECONDS_PER_GIB 10
 
