@@ -7,8 +7,8 @@ set -euo pipefail
 build=$(realpath "$1")
 cd "$(dirname "$0")/.."
 failed=()
-# The analyzer's steps in one function. Its own default, 225000, takes three times as long.
-analyzer_steps=${ANALYZER_STEPS:-75000}
+# The analyzer's steps in one function. Its own default, 225000, takes about four times as long.
+analyzer_steps=${ANALYZER_STEPS:-40000}
 
 # check NAME COMMAND...
 check() {

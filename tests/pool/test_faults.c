@@ -220,7 +220,7 @@ static void sweep(bool (*run)(uint64_t, spy_fault), bool in_driver, vramp_status
     for (size_t i = 0; i < 2 * VR_COUNT(modes); i++) {
         spy_fault fault = {1, in_driver, i % 2, status};
         while (run(modes[i / 2], fault))
-            fault.nth += THREAD_SANITIZED ? 7 : 1;
+            fault.nth += SANITIZED ? 3 : 1;
         print_message("mode %zu, %s: about %ld steps\n", i / 2,
                       fault.for_good ? "for good" : "once", fault.nth - 1);
         REQUIRE(fault.nth > 10);

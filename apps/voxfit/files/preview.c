@@ -199,6 +199,15 @@ static size_t offset_at(const axis *a, int pixel)
     return (a->first + (a->reversed ? a->count - 1 - step : step)) * a->stride;
 }
 
+/* How many pixels from this one on show the same voxel. */
+static int pixels_alike(const axis *a, int pixel)
+{
+    int end = pixel + 1;
+    while (end < a->pixels && offset_at(a, end) == offset_at(a, pixel))
+        end++;
+    return end - pixel;
+}
+
 static colour colour_of(const preview *self, const float *values, range r, size_t position)
 {
     const scan *input = self->input;
@@ -217,11 +226,14 @@ static void draw_panels(const preview *self, canvas *c, const float *values, ran
         const axis *across = &self->axes[panels[i].across], *up = &self->axes[panels[i].up],
                    *through = &self->axes[3 - panels[i].across - panels[i].up];
         int left = x + PANEL_MARGIN, bottom = y + up->pixels / 2;
-        for (int row = 0; row < up->pixels; row++) {
+        for (int row = 0, height; row < up->pixels; row += height) {
             size_t start = through->middle * through->stride + offset_at(up, row);
-            for (int column = 0; column < across->pixels; column++)
-                canvas_fill(c, left + column, bottom - row, 1, 1,
+            height = pixels_alike(up, row);
+            for (int column = 0, width; column < across->pixels; column += width) {
+                width = pixels_alike(across, column);
+                canvas_fill(c, left + column, bottom - row - height + 1, width, height,
                             colour_of(self, values, r, start + offset_at(across, column)));
+            }
         }
         if (geometry_is_oriented(&self->input->grid)) {
             int top = y - CANVAS_LETTER_HEIGHT / 2;
