@@ -230,12 +230,11 @@ vramp_status vramp_managed_release(vramp_managed *managed, vramp_lease lease)
     return status;
 }
 
-static vramp_status prefetch(vramp_managed *managed, vr_side *side, vr_use use)
+static vramp_status prefetch(vr_side *side, vr_use use)
 {
-    vr_lease *lease = vr_lease_new(managed, side, VR_FOR_PREFETCH, 1);
+    vr_lease *lease = vr_lease_of(side, VR_FOR_PREFETCH, use);
     if (!lease)
         return vr_fail_memory();
-    vr_lease_add(lease, use);
     vr_lease_displace(lease);
     vramp_status status;
     while ((status = vr_lease_step(lease)) == VR_WORKED)
@@ -261,20 +260,20 @@ vramp_status vramp_managed_prefetch(vramp_managed *managed, const void *address,
     vr_managed_lock();
     vramp_status status = vr_buffer_find(managed, address, bytes, &use);
     if (status == VRAMP_OK)
-        status = prefetch(managed, side, use);
+        status = prefetch(side, use);
     vr_managed_unlock();
     return status;
 }
 
-static vramp_status discard(vramp_managed *managed, const vr_use *use)
+static vramp_status discard(const vr_use *use)
 {
     vr_extent pages = vr_use_inner_pages(use);
     if (pages.first == pages.end)
         return VRAMP_OK;
-    vr_lease *lease = vr_lease_new(managed, NULL, VR_FOR_DISCARD, 1);
+    vr_lease *lease = vr_lease_of(NULL, VR_FOR_DISCARD,
+                                  vr_use_of_pages(use->buffer, pages, VRAMP_ACCESS_OVERWRITE));
     if (!lease)
         return vr_fail_memory();
-    vr_lease_add(lease, vr_use_of_pages(use->buffer, pages, VRAMP_ACCESS_OVERWRITE));
     vramp_status status = vr_lease_await(lease);
     if (status == VRAMP_OK)
         status = vr_buffer_discard(use->buffer, pages);
@@ -291,7 +290,7 @@ vramp_status vramp_managed_discard(vramp_managed *managed, void *address, size_t
     vr_managed_lock();
     vramp_status status = vr_buffer_find(managed, address, bytes, &use);
     if (status == VRAMP_OK)
-        status = discard(managed, &use);
+        status = discard(&use);
     vr_managed_unlock();
     return status;
 }

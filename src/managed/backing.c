@@ -102,7 +102,7 @@ vramp_status vr_backing_open(vr_backing *backing)
 
 void vr_backing_drop(vr_backing *backing)
 {
-    vr_coherence_evicted(&backing->buffer->state, vr_units_pages(backing->buffer, backing->units));
+    vr_coherence_evicted(&backing->buffer->state, vr_backing_pages(backing));
     detach(backing);
 }
 

@@ -36,6 +36,9 @@ static bool cover(uintptr_t address, size_t bytes)
 /* Or the child's own allocations would fill the holes, and be read as the buffers. */
 static void cover_homes_in_child(void)
 {
+    /* A program that never had a buffer is spared the walk. */
+    if (!atomic_load(&vr_open_to_cpu))
+        return;
     for (size_t i = 0; i < VR_COUNT(table); i++) {
         table_entry *leaf = atomic_load(&table[i]);
         for (size_t j = 0; leaf && j < LEAF_UNITS; j++) {
@@ -198,8 +201,8 @@ vramp_status vr_buffer_create(vramp_managed *managed, size_t bytes, const char *
             VR_SIZE(bytes), managed->stats.buffers);
         return failure.status;
     }
-    enter(buffer, buffer);
     atomic_store(&vr_open_to_cpu, is_in_a_buffer);
+    enter(buffer, buffer);
     LIST_INSERT_HEAD(&managed->buffers, buffer, link);
     managed->stats.buffers++;
     managed->stats.buffer_bytes += buffer->page_count * VR_PAGE;
@@ -213,8 +216,7 @@ static void drop_empty_backings(vr_buffer *buffer, vr_extent pages)
     vr_extent units = vr_extent_groups(pages, VR_UNIT_PAGES);
     for (size_t unit = units.first; unit < units.end; unit++) {
         vr_backing *backing = buffer->units[unit].backing;
-        if (backing &&
-            vr_pages_are(&buffer->state.on_device, vr_units_pages(buffer, backing->units), false))
+        if (backing && vr_pages_are(&buffer->state.on_device, vr_backing_pages(backing), false))
             vr_backing_drop(backing);
     }
 }

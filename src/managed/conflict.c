@@ -14,8 +14,7 @@ static bool clash_on_device(const vr_use *a, const vr_use *b)
                (fills || vr_use_writes(a) || vr_use_writes(b));
     }
     return x->stream_id != y->stream_id && (vr_use_writes(a) || vr_use_writes(b)) &&
-           vr_extents_meet((vr_extent){a->offset, a->offset + a->bytes},
-                           (vr_extent){b->offset, b->offset + b->bytes});
+           vr_extents_meet(vr_use_bytes(a), vr_use_bytes(b));
 }
 
 vr_extent vr_use_surroundings(const vr_use *use)

@@ -22,11 +22,6 @@ typedef enum rank {
     KEPT
 } rank;
 
-static vr_extent pages_of(const vr_backing *backing)
-{
-    return vr_units_pages(backing->buffer, backing->units);
-}
-
 static rank rank_of_use(vr_lease *asker, const vr_backing *backing, vr_lease *user, bool may_wait)
 {
     if (user->stage == VR_HELD)
@@ -48,15 +43,15 @@ static rank rank_of(vr_lease *asker, const vr_backing *backing, bool may_wait)
     const vr_side *side = backing->side;
     uint64_t age = side->managed->now - backing->history.last;
     rank worst = age * RECENT_PART < side->backed_bytes / VR_CHUNK_UNIT ? RECENT : AT_HAND;
-    VR_EACH_USE (use, backing->buffer, VR_OTHER_USES, pages_of(backing))
+    VR_EACH_USE (use, backing->buffer, VR_OTHER_USES, vr_backing_pages(backing))
         if (use->lease->side == side && use->lease->stage != VR_OVER) {
             rank each = rank_of_use(asker, backing, use->lease, may_wait);
             worst = each > worst ? each : worst;
         }
     if (worst > DOOMED && worst < KEPT && backing->doomed_by == asker->serial)
         worst = DOOMED;
-    bool dirty =
-        !may_wait && vr_coherence_count(&backing->buffer->state, VR_DOWNLOAD, pages_of(backing));
+    bool dirty = !may_wait && vr_coherence_count(&backing->buffer->state, VR_DOWNLOAD,
+                                                 vr_backing_pages(backing));
     return dirty ? KEPT : worst;
 }
 
@@ -102,10 +97,10 @@ static void rotate(vr_side *side, size_t count)
 vramp_status vr_evict(vr_backing *backing)
 {
     vr_buffer *buffer = backing->buffer;
-    VR_EACH_USE (use, buffer, VR_OTHER_USES, pages_of(backing))
+    VR_EACH_USE (use, buffer, VR_OTHER_USES, vr_backing_pages(backing))
         if (use->lease->stage == VR_QUEUED)
             VR_TRY(vr_lease_poll(use->lease));
-    VR_TRY(vr_move_start(backing->side, buffer, pages_of(backing), VR_DOWNLOAD));
+    VR_TRY(vr_move_start(backing->side, buffer, vr_backing_pages(backing), VR_DOWNLOAD));
     vr_backing_drop(backing);
     return vr_husks_clear(buffer->managed);
 }

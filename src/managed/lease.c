@@ -30,6 +30,14 @@ void vr_lease_add(vr_lease *lease, vr_use use)
     vr_uses_enter(added);
 }
 
+vr_lease *vr_lease_of(vr_side *side, vr_purpose purpose, vr_use use)
+{
+    vr_lease *lease = vr_lease_new(use.buffer->managed, side, purpose, 1);
+    if (lease)
+        vr_lease_add(lease, use);
+    return lease;
+}
+
 static void withdraw_use(vr_use *use)
 {
     vr_uses_remove(use);

@@ -253,11 +253,11 @@ static vramp_status free_buffer(vramp_managed *managed, void *address)
         return vr_fail(VRAMP_ERROR_NOT_A_BLOCK, "%p lies %zu bytes into %s", address, found.offset,
                        vr_buffer_describe(buffer).text);
     VR_TRY(require_unused(buffer));
-    vr_lease *lease = vr_lease_new(managed, NULL, VR_FOR_DISCARD, 1);
+    vr_use all =
+        vr_use_of_pages(buffer, (vr_extent){0, buffer->page_count}, VRAMP_ACCESS_OVERWRITE);
+    vr_lease *lease = vr_lease_of(NULL, VR_FOR_DISCARD, all);
     if (!lease)
         return vr_fail_memory();
-    vr_lease_add(
-        lease, vr_use_of_pages(buffer, (vr_extent){0, buffer->page_count}, VRAMP_ACCESS_OVERWRITE));
     vramp_status status = vr_lease_await(lease);
     vr_lease_displace(lease);
     vr_lease_free(lease);

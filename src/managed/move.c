@@ -114,7 +114,7 @@ vramp_status vr_move_between(const vr_backing *to, const vr_backing *from)
     VR_TRY(VR_SIDE(side, peer_admit, source + from->units.first * VR_CHUNK_UNIT,
                    vr_units_bytes(from->units)));
     side->adrift = true;
-    vr_extent rest = vr_units_pages(buffer, to->units);
+    vr_extent rest = vr_backing_pages(to);
     for (vr_extent run; vr_pages_next(&buffer->state.on_device, true, &rest, &run);) {
         VR_TRY(VR_SIDE(side, copy, side->streams[VR_UPLOAD], (void *)(target + run.first * VR_PAGE),
                        (void *)(source + run.first * VR_PAGE), vr_extent_bytes(run)));

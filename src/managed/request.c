@@ -56,8 +56,7 @@ static void blame(const vr_lease *lease, const vr_use *blocker)
         return;
     size_t offset = lease->fault ? lease->fault->address - use->buffer->home : use->offset;
     size_t end = offset + (lease->fault ? 1 : use->bytes);
-    if (vr_extents_meet((vr_extent){offset, end},
-                        (vr_extent){blocker->offset, blocker->offset + blocker->bytes}))
+    if (vr_extents_meet((vr_extent){offset, end}, vr_use_bytes(blocker)))
         return;
     bool devices = lease->side && blocker->lease->side && lease->side != blocker->lease->side;
     vr_error_set(0, "%s; what is wanted at offset %zu shares %s with them", vramp_error_message(),

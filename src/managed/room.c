@@ -16,19 +16,10 @@ enum {
     ROUNDS
 };
 
-static vramp_status query(vr_side *side, vramp_device_info *info, size_t *room)
-{
-    info->struct_size = sizeof *info;
-    VR_TRY(vramp_device_query(side->device, info));
-    *room = vr_subtract(info->limit_bytes, info->held_bytes);
-    return VRAMP_OK;
-}
-
 vramp_status vr_room_lacking(vr_side *side, size_t bytes, size_t *lacking)
 {
-    vramp_device_info info;
-    size_t room;
-    VR_TRY(query(side, &info, &room));
+    vramp_device_info info = {.struct_size = sizeof info};
+    VR_TRY(vramp_device_query(side->device, &info));
     *lacking = vr_subtract(vr_add(info.held_bytes, bytes), info.limit_bytes);
     return VRAMP_OK;
 }
@@ -123,9 +114,8 @@ vramp_status vr_room_refuse_hopeless(vr_lease *lease)
     mark_wanted(lease);
     if (lease->room.wanted_bytes <= vr_side_capacity(lease->side))
         return VRAMP_OK;
-    vramp_device_info info;
-    size_t room;
-    VR_TRY(query(lease->side, &info, &room));
+    vramp_device_info info = {.struct_size = sizeof info};
+    VR_TRY(vramp_device_query(lease->side->device, &info));
     return explain(lease, &info);
 }
 
@@ -171,11 +161,11 @@ static vramp_status evict_one(vr_lease *lease, const vramp_device_info *info, si
 vramp_status vr_room_make(vr_lease *lease, size_t bytes)
 {
     vr_side *side = lease->side;
-    vramp_device_info info;
-    size_t room;
+    vramp_device_info info = {.struct_size = sizeof info};
     VR_TRY(vr_husks_clear(side->managed));
     VR_TRY(vr_room_refuse_hopeless(lease));
-    VR_TRY(query(side, &info, &room));
+    VR_TRY(vramp_device_query(side->device, &info));
+    size_t room = vr_subtract(info.limit_bytes, info.held_bytes);
     size_t wanted = lease->room.wanted_bytes, promised = vr_side_promised(side, lease->thread);
     if (wanted + promised <= room && !lease->room.refused)
         return VRAMP_OK;

@@ -4,7 +4,6 @@
 #include "managed/fault.h"
 
 #include <math.h>
-#include <string.h>
 
 /* A page is kept for its thread until that has woken, within reason, and made its access. */
 #define WAKE_SECONDS 0.1
@@ -84,16 +83,15 @@ static void begin(vr_fault *fault)
         vr_fault_answer(fault, VR_FAULT_REFUSED);
         return;
     }
-    vr_lease *lease = vr_lease_new(buffer->managed, NULL, VR_FOR_FAULT, 1);
+    vramp_access access = level == VR_WRITABLE ? VRAMP_ACCESS_WRITE : VRAMP_ACCESS_READ;
+    vr_lease *lease = vr_lease_of(NULL, VR_FOR_FAULT,
+                                  vr_use_of_pages(buffer, pages_needed(fault, buffer), access));
     if (!lease) {
         fail(fault, buffer->managed, vr_fail_memory());
         return;
     }
     lease->fault = fault;
     lease->thread = fault->thread;
-    vr_lease_add(lease,
-                 vr_use_of_pages(buffer, pages_needed(fault, buffer),
-                                 level == VR_WRITABLE ? VRAMP_ACCESS_WRITE : VRAMP_ACCESS_READ));
     buffer->managed->stats.faults++;
     vr_lease_displace(lease);
     TAILQ_INSERT_TAIL(&service.leases, lease, link);

@@ -274,6 +274,11 @@ static inline bool vr_use_writes(const vr_use *use)
     return use->access != VRAMP_ACCESS_READ;
 }
 
+static inline vr_extent vr_use_bytes(const vr_use *use)
+{
+    return (vr_extent){use->offset, use->offset + use->bytes};
+}
+
 static inline vr_extent vr_use_units(const vr_use *use)
 {
     return vr_extent_groups(use->pages, VR_UNIT_PAGES);
@@ -299,6 +304,11 @@ static inline vr_extent vr_units_pages(const vr_buffer *buffer, vr_extent units)
 {
     return (vr_extent){units.first * VR_UNIT_PAGES,
                        vr_min(units.end * VR_UNIT_PAGES, buffer->page_count)};
+}
+
+static inline vr_extent vr_backing_pages(const vr_backing *backing)
+{
+    return vr_units_pages(backing->buffer, backing->units);
 }
 
 static inline size_t vr_units_bytes(vr_extent units)
@@ -426,6 +436,9 @@ vr_lease *vr_lease_new(vramp_managed *managed, vr_side *side, vr_purpose purpose
 
 /* Enters a copy of `use` in its buffer. */
 void vr_lease_add(vr_lease *lease, vr_use use);
+
+/* A new lease with that one use entered, or NULL. */
+vr_lease *vr_lease_of(vr_side *side, vr_purpose purpose, vr_use use);
 
 /* Takes its uses out of their buffers. It is VR_OVER, and stays the caller's. */
 void vr_lease_withdraw(vr_lease *lease);

@@ -14,10 +14,9 @@ static bool in_a_window(const vr_lease *blocked)
 {
     double longest = blocked->managed->options.lease_seconds / LEAST_WINDOWS;
     double waited = blocked->progress.blocked_seconds;
-    return (waited < longest ? vr_log2(1 + (size_t)(waited / FIRST_WINDOW_SECONDS))
-                             : (size_t)(waited / longest)) %
-               2 ==
-           0;
+    size_t window = waited < longest ? vr_log2(1 + (size_t)(waited / FIRST_WINDOW_SECONDS))
+                                     : (size_t)(waited / longest);
+    return window % 2 == 0;
 }
 
 static bool holds_up(pthread_t thread, const vr_lease *blocked)
