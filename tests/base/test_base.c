@@ -3,11 +3,9 @@
 #include "base/sized.h"
 #include "support/fixture.h"
 
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static void sizes_read_as_people_type_them(void **state)
 {
@@ -111,27 +109,6 @@ static void map_agrees_with_an_array(void **state)
     vr_map_destroy(&map);
 }
 
-static void write_file(const char *root, const char *name, const char *text)
-{
-    char path[512];
-    snprintf(path, sizeof path, "%s/%s", root, name);
-    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')) != NULL;) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
-    FILE *file = fopen(path, "w");
-    REQUIRE(file);
-    fputs(text, file);
-    fclose(file);
-}
-
-static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *where)
-{
-    (void)about, (void)kind, (void)where;
-    return remove(path);
-}
-
 static void available_ram_follows_cgroups(void **state)
 {
     (void)state;
@@ -152,7 +129,7 @@ static void available_ram_follows_cgroups(void **state)
     write_file(root, "sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n");
     write_file(root, "sys/fs/cgroup/memory/memory.usage_in_bytes", "100\n");
     assert_int_equal(vr_ram_available(root), 3900);
-    REQUIRE(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0);
+    remove_tree(root);
 }
 
 static void *fail_elsewhere(void *context)

@@ -4,13 +4,11 @@
 #include "managed/rig.h"
 
 #include <errno.h>
-#include <ftw.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -346,35 +344,16 @@ static void m6_running_out_of_either_memory_is_a_status(void **state)
     new_buffer(4 * MIB);
 }
 
-static void put_file(const char *root, const char *name, const char *text)
-{
-    char path[256];
-    snprintf(path, sizeof path, "%s/%s", root, name);
-    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')) != NULL;) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
-    FILE *file = fopen(path, "we");
-    REQUIRE(file && fputs(text, file) >= 0 && fclose(file) == 0);
-}
-
-static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
-{
-    (void)info, (void)kind, (void)walk;
-    return remove(path);
-}
-
 static void m7_the_host_budget_comes_from_the_cgroup(void **state)
 {
     (void)state;
     static char root[] = "/tmp/vramp-m7-XXXXXX";
     REQUIRE(mkdtemp(root));
-    put_file(root, "proc/meminfo", "MemAvailable: 1073741824 kB\n");
-    put_file(root, "proc/self/cgroup", "0::/slurm/job/step\n");
-    put_file(root, "sys/fs/cgroup/slurm/job/step/memory.max", "max\n");
-    put_file(root, "sys/fs/cgroup/slurm/job/memory.max", "125829120\n");
-    put_file(root, "sys/fs/cgroup/slurm/job/memory.current", "20971520\n");
+    write_file(root, "proc/meminfo", "MemAvailable: 1073741824 kB\n");
+    write_file(root, "proc/self/cgroup", "0::/slurm/job/step\n");
+    write_file(root, "sys/fs/cgroup/slurm/job/step/memory.max", "max\n");
+    write_file(root, "sys/fs/cgroup/slurm/job/memory.max", "125829120\n");
+    write_file(root, "sys/fs/cgroup/slurm/job/memory.current", "20971520\n");
     open_managed(0, (vramp_managed_options){0});
     rig.managed->root = root;
     assert_int_equal(counters().host_limit_bytes, 90 * MIB);
@@ -388,7 +367,7 @@ static void m7_the_host_budget_comes_from_the_cgroup(void **state)
     SAYS("cgroup");
     OK(vramp_managed_alloc(second, 30 * MIB, NULL, &more));
     OK(vramp_managed_destroy(second));
-    REQUIRE(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0);
+    remove_tree(root);
 }
 
 int main(void)

@@ -4,7 +4,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define LIMIT (16 * MIB)
@@ -415,34 +414,32 @@ static void past_the_bound_the_failure_gives_the_numbers(void **state)
     finish(second, 2, f.a);
 }
 
-static void write_meminfo(const char *path, size_t bytes)
+static void write_meminfo(const char *root, size_t bytes)
 {
-    FILE *file = fopen(path, "w");
-    REQUIRE(file && fprintf(file, "MemAvailable: %zu kB\n", bytes / KIB) > 0 && fclose(file) == 0);
+    char text[64];
+    snprintf(text, sizeof text, "MemAvailable: %zu kB\n", bytes / KIB);
+    write_file(root, "proc/meminfo", text);
 }
 
 static void spill_leaves_the_host_its_last_ram(void **state)
 {
     (void)state;
-    char root[] = "/tmp/vramp-spill-XXXXXX", proc[64], meminfo[80];
+    char root[] = "/tmp/vramp-spill-XXXXXX";
     void *block;
     REQUIRE(mkdtemp(root));
-    snprintf(proc, sizeof proc, "%s/proc", root);
-    snprintf(meminfo, sizeof meminfo, "%s/meminfo", proc);
-    REQUIRE(mkdir(proc, 0700) == 0);
     open_spilling(GIB, 0);
     REQUIRE((f.pool->spill.ram_root != NULL) == fixture_on_gpu());
     f.pool->spill.ram_root = root;
-    write_meminfo(meminfo, 260 * MIB);
+    write_meminfo(root, 260 * MIB);
     void *kept = use(LIMIT + 4 * MIB, 1, f.a);
     EXPECT(VRAMP_ERROR_HOST_MEMORY, try_alloc(6 * MIB, f.a, &block));
     SAYS("spilling takes 6.00 MiB more of host memory, which has only 4.00 MiB to spare");
     finish(kept, 1, f.a);
     /* What it holds already takes no more. */
-    write_meminfo(meminfo, 0);
+    write_meminfo(root, 0);
     alloc_on(LIMIT + 4 * MIB, f.a);
     EXPECT(VRAMP_ERROR_HOST_MEMORY, try_alloc(100, f.a, &block));
-    REQUIRE(remove(meminfo) == 0 && rmdir(proc) == 0 && rmdir(root) == 0);
+    remove_tree(root);
 }
 
 static void a_driver_that_will_not_spill_leaves_the_caller_out_of_memory(void **state)

@@ -1,8 +1,10 @@
 #include "support/fixture.h"
 
+#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 fixture f;
 
@@ -170,6 +172,30 @@ void run_in_thread(void *(*function)(void *), void *context)
     pthread_t thread;
     REQUIRE(pthread_create(&thread, NULL, function, context) == 0);
     REQUIRE(pthread_join(thread, NULL) == 0);
+}
+
+void write_file(const char *root, const char *name, const char *text)
+{
+    char path[512];
+    snprintf(path, sizeof path, "%s/%s", root, name);
+    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')) != NULL;) {
+        *slash = '\0';
+        mkdir(path, 0700);
+        *slash = '/';
+    }
+    FILE *file = fopen(path, "we");
+    REQUIRE(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
+static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *where)
+{
+    (void)about, (void)kind, (void)where;
+    return remove(path);
+}
+
+void remove_tree(const char *root)
+{
+    REQUIRE(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0);
 }
 
 uint64_t random_below(uint64_t *state, uint64_t bound)

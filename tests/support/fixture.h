@@ -87,6 +87,10 @@ bool overlaps(const void *a, size_t a_bytes, const void *b, size_t b_bytes);
 bool message_has(const char *words);
 void run_in_thread(void *(*function)(void *), void *context);
 
+/* A made-up tree of files under `root`, such as /proc. Folders are made on the way. */
+void write_file(const char *root, const char *name, const char *text);
+void remove_tree(const char *root);
+
 /* Seeded, and uniform below `bound`. */
 uint64_t random_below(uint64_t *state, uint64_t bound);
 
