@@ -51,6 +51,9 @@ typedef struct vramp_pool_options {
      * no bound but, on a GPU, the available RAM. 0: as VRAMP_SPILL says, or else none. Plain and
      * pinned pools refuse this option, and ignore the variable. */
     size_t spill_bytes;
+    /* Once this much has been freed unordered, that free waits for the device and ends the
+     * quarantine, unless a graph is being captured. 0: no bound. Not for a never_wait pool. */
+    size_t quarantine_bytes;
 } vramp_pool_options;
 
 /* May block in the driver. The pool keeps the device alive. On failure *out is NULL. */
@@ -62,6 +65,14 @@ vramp_status vramp_pool_create(vramp_device *device, const vramp_pool_options *o
  * a graph capture forbids the wait, and none may begin on the device during the call. NULL is
  * allowed. Exiting without this call is fine. */
 vramp_status vramp_pool_destroy(vramp_pool *pool);
+
+/* The handle stays the pool's. NULL for NULL. */
+vramp_device *vramp_pool_device(const vramp_pool *pool);
+
+/* Lets kernels and copies on `peer` reach all of the pool's memory, now and as it grows, which
+ * cudaDeviceEnablePeerAccess does not do for mapped chunks. The pool keeps `peer` alive. Refused if
+ * the hardware has no such path. For a plain or pinned pool it does nothing. */
+vramp_status vramp_pool_add_peer(vramp_pool *pool, vramp_device *peer);
 
 /* ---- Allocating and freeing ----
  * A size of 0 gives NULL, and freeing NULL does nothing. On failure *out is NULL. After a failed
@@ -111,6 +122,12 @@ vramp_status vramp_pool_synchronize(vramp_pool *pool);
  * requests of any size, until a later trim finds them idle. */
 vramp_status vramp_pool_set_limit(vramp_pool *pool, size_t limit_bytes);
 
+/* Changes slack_bytes. */
+vramp_status vramp_pool_set_slack(vramp_pool *pool, size_t slack_bytes);
+
+/* Changes spill_bytes; here 0 means none. Refused if more is spilled at present. */
+vramp_status vramp_pool_set_spill(vramp_pool *pool, size_t spill_bytes);
+
 /* Called on the allocating thread, with no lock held, when a request of `bytes` is about to fail,
  * or to need new spilled chunks, in this pool or another that shares its device. It may block, and
  * may call the pool, typically to free. The request is tried again after each callback, for as long
@@ -142,6 +159,25 @@ vramp_status vramp_capture_begin(vramp_graph_arena *arena, vramp_stream *stream)
 
 /* Call it after cudaStreamEndCapture, whether or not that succeeded. */
 vramp_status vramp_capture_end(vramp_graph_arena *arena);
+
+/* As vramp_pool_alloc_async, but from the arena whether or not `stream` is being captured: for a
+ * warm-up whose results later captures use, or for the body of a conditional node. The block may
+ * lie where an earlier graph of this arena keeps its scratch. */
+vramp_status vramp_graph_arena_alloc(vramp_graph_arena *arena, size_t bytes, vramp_stream *stream,
+                                     void **out);
+
+/* A checkpoint lists an arena's live blocks, typically a graph's outputs. They can then be freed,
+ * and made live again before a capture that is to follow that graph's launch. */
+typedef struct vramp_checkpoint vramp_checkpoint;
+
+vramp_status vramp_checkpoint_create(vramp_graph_arena *arena, vramp_checkpoint **out);
+
+/* Waits for the whole device, and makes the listed blocks live at their old addresses: all, or none
+ * if a live block is in the way. Their bytes are not touched. Refused during a graph capture. */
+vramp_status vramp_checkpoint_restore(const vramp_checkpoint *checkpoint, vramp_graph_arena *arena);
+
+/* Before or after the arena. NULL is allowed. */
+void vramp_checkpoint_destroy(vramp_checkpoint *checkpoint);
 
 /* ---- Looking inside ---- */
 
@@ -231,9 +267,14 @@ vramp_status vramp_pool_check(vramp_pool *pool);
 
 /* A flag of vramp_trace_start: write RMM's six columns alone. */
 #define VRAMP_TRACE_RMM_COLUMNS 1U
+/* Another: name the file as VRAMP_TRACE does, so that each process of a job has its own. */
+#define VRAMP_TRACE_PER_PROCESS 2U
 
 /* Replaces the file, and starts it with the blocks that are live. One trace a pool at a time. */
 vramp_status vramp_trace_start(vramp_pool *pool, const char *path, unsigned flags);
+
+/* Copies the path of the present trace's file, or "" if there is none. PATH_MAX bytes suffice. */
+vramp_status vramp_trace_path(vramp_pool *pool, char *path, size_t size);
 
 /* Returns VRAMP_ERROR_FILE if any row could not be written; allocation went on regardless. */
 vramp_status vramp_trace_stop(vramp_pool *pool);

@@ -7,5 +7,6 @@
 #include <vramp/job.h>
 #include <vramp/managed.h>
 #include <vramp/pool.h>
+#include <vramp/shared.h>
 
 #endif

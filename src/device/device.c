@@ -11,8 +11,6 @@
 #include <string.h>
 #include <strings.h>
 
-#define HOST_ORDINAL (-1)
-
 bool (*_Atomic vr_open_to_cpu)(const void *address);
 
 static vramp_status parse_name(const char *name, int *ordinal)
@@ -20,7 +18,7 @@ static vramp_status parse_name(const char *name, int *ordinal)
     bool numbered = strncasecmp(name, "cuda:", 5) == 0;
     size_t digits = numbered ? strspn(name + 5, "0123456789") : 0;
     if (strcasecmp(name, "host") == 0)
-        *ordinal = HOST_ORDINAL;
+        *ordinal = VR_HOST_ORDINAL;
     else if (strcasecmp(name, "cuda") == 0)
         *ordinal = 0;
     else if (digits >= 1 && digits <= 4 && !name[5 + digits])
@@ -47,16 +45,25 @@ vramp_status vramp_device_count(int *out)
     return status == VRAMP_ERROR_NO_DRIVER || status == VRAMP_ERROR_NO_DEVICE ? VRAMP_OK : status;
 }
 
-static vramp_status open_driver(const char *name, size_t host_bytes, vr_driver *driver)
+static const char *naming_variable(const char *name)
 {
-    int ordinal = 0, count = 0;
-    if (name) {
-        VR_TRY(parse_name(name, &ordinal));
-    } else {
-        VR_TRY(vramp_device_count(&count));
-        ordinal = count ? 0 : HOST_ORDINAL;
-    }
-    if (ordinal != HOST_ORDINAL)
+    return !name && vr_setting("VRAMP_DEVICE") ? "VRAMP_DEVICE" : NULL;
+}
+
+vramp_status vr_device_choose(const char *name, int *ordinal)
+{
+    const char *variable = naming_variable(name);
+    if (name || variable)
+        return blame(variable, parse_name(name ? name : vr_setting(variable), ordinal));
+    int count = 0;
+    VR_TRY(vramp_device_count(&count));
+    *ordinal = count ? 0 : VR_HOST_ORDINAL;
+    return VRAMP_OK;
+}
+
+static vramp_status open_driver(int ordinal, size_t host_bytes, vr_driver *driver)
+{
+    if (ordinal != VR_HOST_ORDINAL)
         return vr_cuda_open(ordinal, driver);
     if (!host_bytes)
         host_bytes = vr_max(vr_round_down(vr_ram_available("") / 2, VR_CHUNK_UNIT), VR_CHUNK_UNIT);
@@ -102,10 +109,10 @@ vramp_status vramp_device_open(const vramp_device_options *options, vramp_device
     *out = NULL;
     vramp_device_options chosen;
     VR_TRY(vr_sized_read(&chosen, sizeof chosen, options));
-    const char *variable = !chosen.name && vr_setting("VRAMP_DEVICE") ? "VRAMP_DEVICE" : NULL;
+    int ordinal = 0;
     vr_driver driver;
-    VR_TRY(blame(variable, open_driver(variable ? vr_setting(variable) : chosen.name,
-                                       chosen.host_bytes, &driver)));
+    VR_TRY(vr_device_choose(chosen.name, &ordinal));
+    VR_TRY(blame(naming_variable(chosen.name), open_driver(ordinal, chosen.host_bytes, &driver)));
     vramp_device *device = vr_alloc(sizeof *device);
     if (!device) {
         driver.ops->close(driver.self);

@@ -26,6 +26,11 @@ struct vramp_stream {
     bool owns_handle;
 };
 
+#define VR_HOST_ORDINAL (-1)
+
+/* Which device a name, as in vramp_device_options, stands for. Opens none. */
+vramp_status vr_device_choose(const char *name, int *ordinal);
+
 void vr_device_retain(vramp_device *device);
 
 static inline bool vr_device_inherited(const vramp_device *device)

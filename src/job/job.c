@@ -53,7 +53,7 @@ static vramp_status check_pools(vramp_pool *first, const vramp_job_options *o)
             return vr_fail(VRAMP_ERROR_ARGUMENT, "more_pools[%zu] is %s", i,
                            pool ? "pinned, but a job needs device memory" : "NULL");
         for (size_t j = 0; j <= i; j++)
-            if (vr_pool_device(pool) == vr_pool_device(j ? o->more_pools[j - 1] : first))
+            if (vramp_pool_device(pool) == vramp_pool_device(j ? o->more_pools[j - 1] : first))
                 return vr_fail(VRAMP_ERROR_ARGUMENT,
                                "more_pools[%zu] is on the same device as another of the pools", i);
     }
@@ -105,7 +105,7 @@ vramp_status vramp_job_create(vramp_pool *pool, const vramp_job_options *options
     if (!out)
         return vr_fail_null("out");
     *out = NULL;
-    VR_CHECK_HANDLE(pool, vr_pool_device(pool));
+    VR_CHECK_HANDLE(pool, vramp_pool_device(pool));
     if (!options)
         return vr_fail_null("options");
     vramp_job *job = vr_alloc(sizeof *job);

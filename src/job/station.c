@@ -81,7 +81,7 @@ vramp_status vr_station_init(vr_station *station, vramp_job *job, vramp_pool *po
 {
     station->job = job;
     station->pool = pool;
-    station->device = vr_pool_device(pool);
+    station->device = vramp_pool_device(pool);
     station->probe_ceiling = SIZE_MAX;
     station->cost = (vr_estimate){.model = job->given, .given = job->given};
     station->first_cost = station->cost;

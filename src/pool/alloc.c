@@ -35,15 +35,22 @@ static void describe(vramp_pool *pool, const vr_call *call, size_t bytes, size_t
             (vr_reach){call->timeline->slot, !pool->never_wait && !vr_call_frozen(call)};
 }
 
-static vramp_status redirect_to_graph(vramp_pool *pool, const vr_call *call, vr_request *request)
+/* `graph` is the arena that the caller named, or NULL for that of the stream's capture. */
+static vramp_status redirect_to_graph(vramp_pool *pool, const vr_call *call,
+                                      vramp_graph_arena *graph, vr_request *request)
 {
-    vramp_graph_arena *graph = vr_graph_of(pool, call->capture);
-    if (!graph)
-        return vr_call_refuse_capture(call);
-    unsigned lane = vr_graph_lane(graph, call->stream);
+    request->reach.lane = VR_LANE_CLEAN;
+    if (call->capture) {
+        vramp_graph_arena *own = vr_graph_of(pool, call->capture);
+        graph = graph ? graph : own;
+        if (!graph || !graph->origin || call->capture == VR_CAPTURE_BROKEN)
+            return vr_call_refuse_capture(call);
+        /* How a nested capture is ordered with the arena's own is unknown. */
+        unsigned lane = graph == own ? vr_graph_lane(graph, call->stream) : VR_LANE_MIXED;
+        request->reach = (vr_reach){lane == VR_LANE_MIXED ? VR_LANE_CLEAN : lane, false};
+        request->cannot_wait = true;
+    }
     request->arena = &graph->arena;
-    request->reach = (vr_reach){lane == VR_LANE_MIXED ? VR_LANE_CLEAN : lane, false};
-    request->cannot_wait = true;
     return VRAMP_OK;
 }
 
@@ -90,7 +97,8 @@ static vramp_status await_fence(vramp_pool *pool, const vr_call *call, const vr_
     unsigned waits = 0;
     vr_unlock(pool);
     for (unsigned i = vr_fence_marks(&request->fence, &marks); i-- && status == VRAMP_OK;)
-        status = vr_mark_wait(pool->timelines, marks[i], waiter, handle, &waits);
+        if (!vr_mark_is_captured(marks[i]))
+            status = vr_mark_wait(pool->timelines, marks[i], waiter, handle, &waits);
     atomic_fetch_add(waiter ? &pool->stream_waits : &pool->host_waits, waits);
     vr_lock(pool);
     return status;
@@ -152,7 +160,8 @@ static vramp_status serve_slot(vramp_pool *pool, const vr_call *call, vr_request
 }
 
 VR_OUT_OF_LINE static vramp_status alloc_locked(vramp_pool *pool, size_t bytes, size_t alignment,
-                                                vramp_stream *stream, void **out)
+                                                vramp_stream *stream, vramp_graph_arena *graph,
+                                                void **out)
 {
     if (!out)
         return vr_fail(VRAMP_ERROR_ARGUMENT, "an allocation's `out` is NULL");
@@ -170,12 +179,13 @@ VR_OUT_OF_LINE static vramp_status alloc_locked(vramp_pool *pool, size_t bytes, 
     if (vr_spill_review_due(pool))
         vr_spill_review(pool);
     vr_cache_report(pool);
-    vramp_status status = call.capture ? redirect_to_graph(pool, &call, &request) : VRAMP_OK;
+    vramp_status status =
+        call.capture || graph ? redirect_to_graph(pool, &call, graph, &request) : VRAMP_OK;
     if (status == VRAMP_OK && bytes > VR_LARGEST_REQUEST)
         status = report_failure(pool, &call, bytes, vr_refuse_hopeless(pool, bytes));
     if (status == VRAMP_OK)
-        status = request.size_class >= 0 ? serve_slot(pool, &call, &request)
-                                         : serve(pool, &call, &request);
+        status = request.size_class >= 0 && !graph ? serve_slot(pool, &call, &request)
+                                                   : serve(pool, &call, &request);
     vr_unlock(pool);
     vr_call_end(pool, &call);
     if (status == VRAMP_OK)
@@ -206,7 +216,7 @@ VR_FLAT VR_OUT_OF_LINE static vramp_status alloc_from_hole(vramp_pool *pool, siz
             return VRAMP_OK;
         }
     }
-    return alloc_locked(pool, bytes, VR_GRAIN, stream, out);
+    return alloc_locked(pool, bytes, VR_GRAIN, stream, NULL, out);
 }
 
 static inline vramp_status alloc(vramp_pool *pool, size_t bytes, vramp_stream *stream, void **out)
@@ -250,5 +260,15 @@ vramp_status vramp_pool_alloc_aligned(vramp_pool *pool, size_t bytes, size_t ali
     if (!vr_is_power_of_two(alignment) || alignment > VR_CHUNK_UNIT)
         return refuse(out, "an alignment is a power of two up to 2 MiB");
     return alignment <= VR_GRAIN ? alloc(pool, bytes, stream, out)
-                                 : alloc_locked(pool, bytes, alignment, stream, out);
+                                 : alloc_locked(pool, bytes, alignment, stream, NULL, out);
+}
+
+vramp_status vramp_graph_arena_alloc(vramp_graph_arena *arena, size_t bytes, vramp_stream *stream,
+                                     void **out)
+{
+    if (!arena || !stream)
+        return refuse(out, arena ? VR_NULL_STREAM : "an allocation's `arena` is NULL");
+    if (arena->pool->pinned)
+        return refuse(out, "a pinned pool's arena serves captures alone");
+    return alloc_locked(arena->pool, bytes, VR_GRAIN, stream, arena, out);
 }

@@ -100,6 +100,8 @@ static vramp_status free_block(vramp_pool *pool, const vr_call *call, uintptr_t 
     /* The declared streams' tickets have no events yet. */
     if (declared && vr_pool_records(pool))
         vr_poll(pool);
+    if (unordered)
+        vr_quarantine_count(pool, block.bytes);
     return VRAMP_OK;
 }
 

@@ -181,7 +181,7 @@ static vramp_status back(vramp_pool *pool, vr_chunk *chunks, size_t bytes)
         VR_TRY(VR_MEMORY_CALL(pool, chunk_map, chunk->address, chunk->size, chunk->handle));
         chunk->mapped = true;
     }
-    return VR_MEMORY_CALL(pool, access_set, chunks->address, bytes);
+    return vr_grant_access(pool, chunks->address, bytes);
 }
 
 static void adopt(vramp_pool *pool, vr_chunk *chunk)

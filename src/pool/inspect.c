@@ -76,9 +76,9 @@ vramp_status vramp_pool_reset_peaks(vramp_pool *pool)
     return VRAMP_OK;
 }
 
-vramp_device *vr_pool_device(const vramp_pool *pool)
+vramp_device *vramp_pool_device(const vramp_pool *pool)
 {
-    return pool->device;
+    return pool ? pool->device : NULL;
 }
 
 bool vr_pool_is_pinned(const vramp_pool *pool)

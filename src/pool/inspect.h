@@ -5,7 +5,6 @@
 #include <stdbool.h>
 #include <vramp/pool.h>
 
-vramp_device *vr_pool_device(const vramp_pool *pool);
 bool vr_pool_is_pinned(const vramp_pool *pool);
 
 /* The device's memory that is free, and that is held by all but this pool. The pool's own growth

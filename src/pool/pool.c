@@ -104,6 +104,9 @@ static vramp_status dismantle(vramp_pool *pool)
     free_bookkeeping(pool);
     pthread_mutex_destroy(&pool->supply_lock);
     atomic_fetch_sub(&shortcut_users[pool->shortcut], 1);
+    while (pool->peers.count)
+        vramp_device_close(pool->peers.items[--pool->peers.count]);
+    vr_free(pool->peers.items);
     vramp_device_close(pool->device);
     vr_free(pool);
     return status != VRAMP_OK ? status : traced;
@@ -126,6 +129,8 @@ vramp_status vramp_pool_create(vramp_device *device, const vramp_pool_options *o
     if (chosen.largest_chunk_bytes && (chosen.largest_chunk_bytes < VR_CHUNK_UNIT ||
                                        !vr_is_power_of_two(chosen.largest_chunk_bytes)))
         return vr_fail(VRAMP_ERROR_ARGUMENT, "largest_chunk_bytes is a power of two, from 2 MiB");
+    if (chosen.quarantine_bytes && chosen.flags & VRAMP_POOL_NEVER_WAIT)
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "quarantine_bytes contradicts VRAMP_POOL_NEVER_WAIT");
     vramp_pool *pool = vr_alloc_lines(sizeof *pool);
     if (!pool)
         return vr_fail_memory();
@@ -142,6 +147,7 @@ vramp_status vramp_pool_create(vramp_device *device, const vramp_pool_options *o
     pool->budget = pool->pinned ? &device->pinned : &device->memory;
     pool->fenced_caches = !vr_barrier_available();
     pool->slack = chosen.slack_bytes;
+    pool->quarantine_bound = chosen.quarantine_bytes;
     pool->largest_chunk = chosen.largest_chunk_bytes;
     pool->limit = limit_for(pool, chosen.limit_bytes);
     pool->large.next = &pool->small;
@@ -249,6 +255,15 @@ vramp_status vramp_pool_set_limit(vramp_pool *pool, size_t limit_bytes)
     vramp_status status = trim(pool, limit);
     vr_unlock(pool);
     return status;
+}
+
+vramp_status vramp_pool_set_slack(vramp_pool *pool, size_t slack_bytes)
+{
+    VR_CHECK_HANDLE(pool, pool->device);
+    vr_lock(pool);
+    pool->slack = slack_bytes;
+    vr_unlock(pool);
+    return VRAMP_OK;
 }
 
 vramp_status vramp_pool_add_pressure(vramp_pool *pool, vramp_pressure_fn function, void *context)

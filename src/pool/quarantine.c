@@ -102,10 +102,12 @@ bool vr_quarantine_waiting(const vramp_pool *pool)
 vramp_status vr_quarantine_flush(vramp_pool *pool)
 {
     uint64_t began = pool->quarantine_clock;
+    size_t counted = pool->unordered_bytes;
     vr_unlock(pool);
     vramp_status status = vr_timelines_synchronize(pool->timelines);
     vr_lock(pool);
     VR_TRY(status);
+    pool->unordered_bytes = vr_subtract(pool->unordered_bytes, counted);
     size_t kept = 0;
     for (size_t i = 0; i < pool->quarantine.count; i++) {
         const vr_inmate *inmate = &pool->quarantine.items[i];
@@ -121,6 +123,15 @@ vramp_status vr_quarantine_flush(vramp_pool *pool)
         vr_arena_settle(pool, arena);
     }
     return VRAMP_OK;
+}
+
+void vr_quarantine_count(vramp_pool *pool, size_t bytes)
+{
+    pool->unordered_bytes += vr_round_up(bytes, VR_GRAIN);
+    /* The free has succeeded whatever comes of this, and the next one tries again. */
+    if (pool->quarantine_bound && pool->unordered_bytes >= pool->quarantine_bound &&
+        !vr_timelines_capturing(pool->timelines))
+        vr_quarantine_flush(pool);
 }
 
 void vr_quarantine_destroy(vramp_pool *pool)

@@ -136,15 +136,19 @@ vr_slab *vr_slab_create(vramp_pool *pool, vr_arena *arena, unsigned size_class, 
     return slab;
 }
 
-uint64_t vr_slab_take(vramp_pool *pool, vr_slab *slab, bool all)
+void vr_slab_take_these(vramp_pool *pool, vr_slab *slab, uint64_t slots)
 {
-    uint64_t left = all ? 0 : slab->free & (slab->free - 1);
-    uint64_t taken = slab->free & ~left;
-    slab->free = left;
-    if (!left) {
+    slab->free &= ~slots;
+    if (!slab->free) {
         unlist(arena_of(pool, slab), slab);
         vr_fence_clear(&slab->fence);
     }
+}
+
+uint64_t vr_slab_take(vramp_pool *pool, vr_slab *slab, bool all)
+{
+    uint64_t taken = all ? slab->free : slab->free & -slab->free;
+    vr_slab_take_these(pool, slab, taken);
     return taken;
 }
 

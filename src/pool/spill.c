@@ -15,7 +15,7 @@
 
 /* ---- The bound ---- */
 
-static vramp_status check_bound(size_t bytes)
+vramp_status vr_spill_check_bound(size_t bytes)
 {
     if (bytes && bytes < VR_CHUNK_UNIT)
         return vr_fail(VRAMP_ERROR_ARGUMENT, "a spill of %s is less than one chunk, 2 MiB",
@@ -30,36 +30,61 @@ static vramp_status bound_from_environment(const vramp_pool *pool, size_t *bytes
         return VRAMP_OK;
     vramp_status status = vramp_size_parse(text, pool->device->driver.info.total_bytes, bytes);
     if (status == VRAMP_OK)
-        status = check_bound(*bytes);
+        status = vr_spill_check_bound(*bytes);
     if (status != VRAMP_OK)
         vr_error_prefix("VRAMP_SPILL");
     return status;
+}
+
+/* With both locks, or before the pool is shared. Once in the list, the arena stays. */
+static vramp_status set_bound(vramp_pool *pool, size_t bytes)
+{
+    if (bytes && !pool->mapped)
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "%s",
+                       pool->pinned ? "a pinned pool cannot spill: it is in host memory already"
+                       : pool->device->driver.info.maps_chunks
+                           ? "a plain pool cannot spill: that takes mapped chunks"
+                           : "this device cannot spill: it does not map chunks");
+    VR_TRY(vr_spill_check_bound(bytes));
+    if (bytes < pool->spilled)
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "%s are spilled already: free them and trim first",
+                       VR_SIZE(pool->spilled));
+    vr_arena *arena = &pool->spill.arena;
+    if (bytes && !arena->next) {
+        if (!vr_arena_init(pool, arena, NULL)) {
+            vr_arena_destroy(arena);
+            *arena = (vr_arena){0};
+            return vr_fail_memory();
+        }
+        pool->large.next = arena;
+        arena->next = &pool->small;
+        /* On `host` a chunk costs no RAM until it is touched, so large traces replay anywhere. */
+        pool->spill.ram_root = pool->device->driver.info.backend == VRAMP_BACKEND_HOST ? NULL : "";
+    }
+    pool->spill.limit = vr_round_down(vr_min(bytes, VR_LARGEST_REQUEST), VR_CHUNK_UNIT);
+    return VRAMP_OK;
 }
 
 vramp_status vr_spill_configure(vramp_pool *pool, const vramp_pool_options *options)
 {
     size_t bytes = options->spill_bytes;
     bool forbidden = options->flags & VRAMP_POOL_NO_SPILL;
-    if (bytes && (forbidden || !pool->mapped))
-        return vr_fail(VRAMP_ERROR_ARGUMENT, "%s",
-                       forbidden      ? "spill_bytes contradicts VRAMP_POOL_NO_SPILL"
-                       : pool->pinned ? "a pinned pool cannot spill: it is in host memory already"
-                       : options->flags & VRAMP_POOL_PLAIN
-                           ? "a plain pool cannot spill: that takes mapped chunks"
-                           : "this device cannot spill: it does not map chunks");
-    VR_TRY(check_bound(bytes));
+    if (bytes && forbidden)
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "spill_bytes contradicts VRAMP_POOL_NO_SPILL");
     if (!bytes && !forbidden && pool->mapped)
         VR_TRY(bound_from_environment(pool, &bytes));
-    if (!bytes)
-        return VRAMP_OK;
-    if (!vr_arena_init(pool, &pool->spill.arena, NULL))
-        return vr_fail_memory();
-    pool->large.next = &pool->spill.arena;
-    pool->spill.arena.next = &pool->small;
-    pool->spill.limit = vr_round_down(vr_min(bytes, VR_LARGEST_REQUEST), VR_CHUNK_UNIT);
-    /* On `host` a chunk costs no RAM until it is touched, so that large traces replay anywhere. */
-    pool->spill.ram_root = pool->device->driver.info.backend == VRAMP_BACKEND_HOST ? NULL : "";
-    return VRAMP_OK;
+    return set_bound(pool, bytes);
+}
+
+vramp_status vramp_pool_set_spill(vramp_pool *pool, size_t spill_bytes)
+{
+    VR_CHECK_HANDLE(pool, pool->device);
+    vr_lock(pool);
+    vr_lock_supply(pool);
+    vramp_status status = set_bound(pool, spill_bytes);
+    vr_unlock_supply(pool);
+    vr_unlock(pool);
+    return status;
 }
 
 /* ---- Giving idle chunks back ---- */

@@ -14,6 +14,9 @@
 /* Sets a new pool's spill from its options, or else from VRAMP_SPILL. */
 vramp_status vr_spill_configure(vramp_pool *pool, const vramp_pool_options *options);
 
+/* Refuses a bound that is not 0, yet could hold nothing. */
+vramp_status vr_spill_check_bound(size_t bytes);
+
 /* Drops. Places a request that the device has no room for, on as little host memory as is worth
  * while. VR_MISS if that takes new spilled chunks, and either `may_grow` or the bound forbids them.
  */

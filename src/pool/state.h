@@ -115,7 +115,7 @@ struct vramp_peak {
 };
 
 typedef struct vr_spill {
-    vr_arena arena; /* in the pool's list only if there is a limit */
+    vr_arena arena; /* in the pool's list once there has been a limit */
     size_t limit, peak;
     int64_t review_at;    /* by vr_spill_clock */
     const char *ram_root; /* for vr_ram_available; NULL: do not ask */
@@ -131,7 +131,7 @@ struct vramp_pool {
     bool pinned, never_wait;
     bool mapped; /* chunks are mapped by us, not allocated whole by the driver */
     bool fenced_caches;
-    size_t slack, largest_chunk;
+    size_t largest_chunk;
     vr_index index;
 
     _Alignas(VR_CACHE_LINE) vr_mutex lock;
@@ -143,6 +143,7 @@ struct vramp_pool {
     vramp_peak *peaks;
     vr_trace *trace;
     size_t limit; /* SIZE_MAX: none */
+    size_t slack;
 
     vr_arena large, small; /* the list of arenas is: large, any spill, small, graphs' */
     vr_slab *spare_slabs;
@@ -162,6 +163,7 @@ struct vramp_pool {
     vr_map notes;
     VR_VECTOR(vr_inmate) quarantine;
     uint64_t quarantine_clock;
+    size_t unordered_bytes, quarantine_bound; /* the first counts from the last device-wide wait */
     char tag[VR_TAG_SIZE];
     uint64_t failures;
     _Atomic uint64_t driver_calls, stream_waits, host_waits;
@@ -169,6 +171,7 @@ struct vramp_pool {
     pthread_mutex_t supply_lock;
     vr_chunk *retired_chunks;
     vr_view *retired_views;
+    VR_VECTOR(vramp_device *) peers;
 
     vr_spill spill;
 };
@@ -300,6 +303,9 @@ vr_slab *vr_slab_find(const vr_arena *arena, unsigned size_class, vr_reach reach
 vr_slab *vr_slab_create(vramp_pool *pool, vr_arena *arena, unsigned size_class, vr_id from,
                         uintptr_t address);
 
+/* Takes free slots, given as bits. */
+void vr_slab_take_these(vramp_pool *pool, vr_slab *slab, uint64_t slots);
+
 /* Takes the lowest free slot, or all, and returns them as bits. */
 uint64_t vr_slab_take(vramp_pool *pool, vr_slab *slab, bool all);
 
@@ -364,6 +370,9 @@ void vr_views_retire(vramp_pool *pool, bool all);
 /* With supply_lock; drops. Unmaps retired views, and retired chunks from the other views. */
 vramp_status vr_views_sweep(vramp_pool *pool);
 
+/* With supply_lock alone. */
+vramp_status vr_views_admit(vramp_pool *pool, const vramp_device *peer);
+
 /* With nothing running on the device: retires every view. */
 void vr_views_retire_in_use(vramp_pool *pool);
 void vr_views_destroy(vramp_pool *pool);
@@ -399,6 +408,12 @@ size_t vr_chunk_size(const vramp_pool *pool, const vr_arena *arena, size_t growt
 /* Both drop, and `room` is at least the site's bytes. The first only gives the site a vacancy. */
 vramp_status vr_site_reserve(vramp_pool *pool, vr_arena *arena, vr_site *site, size_t room);
 vramp_status vr_grow(vramp_pool *pool, vr_arena *arena, vr_site site, size_t room);
+
+/* ---- peer.c: these need supply_lock alone ---- */
+
+/* Opens whole mappings to one peer; or to the device and all its peers. */
+vramp_status vr_admit(vramp_pool *pool, const vramp_device *peer, uintptr_t address, size_t bytes);
+vramp_status vr_grant_access(vramp_pool *pool, uintptr_t address, size_t bytes);
 
 /* ---- release.c: all but the first two drop ---- */
 
@@ -461,6 +476,9 @@ bool vr_quarantine_waiting(const vramp_pool *pool);
 /* Drops. Waits for the whole device, and frees what was in quarantine before. */
 vramp_status vr_quarantine_flush(vramp_pool *pool);
 
+/* Drops. Counts a block that was freed unordered, and keeps to the pool's bound on those. */
+void vr_quarantine_count(vramp_pool *pool, size_t bytes);
+
 /* ---- place.c ---- */
 
 /* Fails a request that no amount of freeing could serve. */
@@ -505,6 +523,10 @@ void vr_trace_block(vramp_pool *pool, bool allocated, uintptr_t address, size_t 
                     uint64_t stream);
 void vr_trace_failure(vramp_pool *pool, size_t bytes, uint64_t stream,
                       const vramp_pool_stats *stats, size_t device_free);
+
+/* Fills VR_TAG_SIZE bytes. Cuts between UTF-8 characters, and turns control characters into spaces.
+ */
+void vr_trace_copy_label(char *to, const char *label);
 
 /* Without the lock. Starts the trace that VRAMP_TRACE asks for, if any. */
 vramp_status vr_trace_from_environment(vramp_pool *pool);

@@ -2,11 +2,10 @@
  * in the order of events, a crash loses none, and a forked child has no buffer to flush again. */
 #include "base/setting.h"
 #include "pool/cache.h"
+#include "pool/trace_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +22,7 @@ struct vr_trace {
     bool rmm_columns;
     uint64_t began;
     off_t length; /* of the whole rows */
+    char path[PATH_MAX];
 };
 
 static uint64_t microseconds(void)
@@ -108,15 +108,16 @@ static vramp_status file_error(const char *what, const char *path, int code)
 }
 
 /* The caches are closed. The file is opened last, so that a refusal costs no earlier trace. */
-static vramp_status begin(vramp_pool *pool, vr_trace *trace, const char *path, vr_block_list *live)
+static vramp_status begin(vramp_pool *pool, vr_trace *trace, vr_trace_name name,
+                          vr_block_list *live)
 {
     if (pool->trace)
         return vr_fail(VRAMP_ERROR_ARGUMENT,
                        "the pool is being traced already, by an earlier call or for VRAMP_TRACE");
     VR_TRY(vr_list_blocks(pool, live));
-    trace->file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    trace->file = vr_trace_file_open(name, trace->path);
     if (trace->file < 0)
-        return file_error("create", path, errno);
+        return file_error("create", errno == ENAMETOOLONG ? name.pattern : trace->path, errno);
     trace->began = microseconds();
     pool->trace = trace;
     put(trace, trace->rmm_columns ? RMM_COLUMNS "\n" : RMM_COLUMNS OUR_COLUMNS "\n");
@@ -127,24 +128,19 @@ static vramp_status begin(vramp_pool *pool, vr_trace *trace, const char *path, v
         return VRAMP_OK;
     pool->trace = NULL;
     close(trace->file);
-    return file_error("write", path, trace->error);
+    return file_error("write", trace->path, trace->error);
 }
 
-vramp_status vramp_trace_start(vramp_pool *pool, const char *path, unsigned flags)
+static vramp_status start(vramp_pool *pool, vr_trace_name name, bool rmm_columns)
 {
-    VR_CHECK_HANDLE(pool, pool->device);
-    if (!path)
-        return vr_fail_null("path");
-    if (flags & ~VRAMP_TRACE_RMM_COLUMNS)
-        return vr_fail(VRAMP_ERROR_ARGUMENT, "unknown trace flags %#x", flags);
     vr_trace *trace = vr_alloc(sizeof *trace);
     if (!trace)
         return vr_fail_memory();
-    trace->rmm_columns = flags & VRAMP_TRACE_RMM_COLUMNS;
+    trace->rmm_columns = rmm_columns;
     vr_block_list live = {0};
     vr_lock(pool);
     vr_caches_close(pool);
-    vramp_status status = begin(pool, trace, path, &live);
+    vramp_status status = begin(pool, trace, name, &live);
     if (status != VRAMP_OK) {
         vr_caches_open(pool);
         vr_free(trace);
@@ -152,6 +148,31 @@ vramp_status vramp_trace_start(vramp_pool *pool, const char *path, unsigned flag
     vr_unlock(pool);
     vr_free(live.items);
     return status;
+}
+
+vramp_status vramp_trace_start(vramp_pool *pool, const char *path, unsigned flags)
+{
+    VR_CHECK_HANDLE(pool, pool->device);
+    if (!path)
+        return vr_fail_null("path");
+    if (flags & ~(VRAMP_TRACE_RMM_COLUMNS | VRAMP_TRACE_PER_PROCESS))
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "unknown trace flags %#x", flags);
+    return start(pool, (vr_trace_name){path, flags & VRAMP_TRACE_PER_PROCESS, 1},
+                 flags & VRAMP_TRACE_RMM_COLUMNS);
+}
+
+vramp_status vramp_trace_path(vramp_pool *pool, char *path, size_t size)
+{
+    VR_CHECK_HANDLE(pool, pool->device);
+    if (!path)
+        return vr_fail_null("path");
+    vr_lock(pool);
+    size_t needed = (pool->trace ? strlen(pool->trace->path) : 0) + 1;
+    if (needed <= size)
+        memcpy(path, pool->trace ? pool->trace->path : "", needed);
+    vr_unlock(pool);
+    return needed <= size ? VRAMP_OK
+                          : vr_fail(VRAMP_ERROR_ARGUMENT, "the path needs %zu bytes", needed);
 }
 
 vramp_status vramp_trace_stop(vramp_pool *pool)
@@ -170,8 +191,7 @@ vramp_status vramp_trace_stop(vramp_pool *pool)
     return error ? file_error("write", "the whole trace", error) : VRAMP_OK;
 }
 
-/* Cuts between UTF-8 characters, and turns control characters into spaces. */
-static void copy_label(char *to, const char *label)
+void vr_trace_copy_label(char *to, const char *label)
 {
     size_t length = label ? strnlen(label, VR_TAG_SIZE - 1) : 0;
     while (length && ((unsigned char)label[length] & 0xC0) == 0x80)
@@ -185,7 +205,7 @@ vramp_status vramp_trace_tag(vramp_pool *pool, const char *label)
 {
     VR_CHECK_HANDLE(pool, pool->device);
     vr_lock(pool);
-    copy_label(pool->tag, label);
+    vr_trace_copy_label(pool->tag, label);
     vr_unlock(pool);
     return VRAMP_OK;
 }
@@ -195,27 +215,8 @@ vramp_status vramp_trace_tag_thread(const char *label)
     vr_thread *thread = vr_thread_self();
     if (!thread)
         return vr_fail_memory();
-    copy_label(thread->tag, label);
+    vr_trace_copy_label(thread->tag, label);
     return VRAMP_OK;
-}
-
-/* Puts in the process id for %p, and for a process's later pools their number: "name.2.csv". */
-static bool expand_path(const char *pattern, unsigned number, char path[PATH_MAX])
-{
-    const char *name = strrchr(pattern, '/'), *dot = strrchr(name ? name : pattern, '.');
-    const char *extension = dot ? dot : pattern + strlen(pattern);
-    size_t length = 0;
-    for (const char *at = pattern; length < PATH_MAX - 32; at++) {
-        if (at == extension && number > 1)
-            length += (size_t)snprintf(path + length, 16, ".%u", number);
-        if (at[0] == '%' && at[1] == 'p') {
-            length += (size_t)snprintf(path + length, 16, "%d", (int)getpid());
-            at++;
-        } else if ((path[length++] = *at) == '\0') {
-            return true;
-        }
-    }
-    return false;
 }
 
 vramp_status vr_trace_from_environment(vramp_pool *pool)
@@ -224,10 +225,8 @@ vramp_status vr_trace_from_environment(vramp_pool *pool)
     const char *pattern = vr_setting("VRAMP_TRACE");
     if (!pattern)
         return VRAMP_OK;
-    char path[PATH_MAX];
-    vramp_status status = expand_path(pattern, atomic_fetch_add(&pools, 1) + 1, path)
-                              ? vramp_trace_start(pool, path, 0)
-                              : file_error("create", pattern, ENAMETOOLONG);
+    vramp_status status =
+        start(pool, (vr_trace_name){pattern, true, atomic_fetch_add(&pools, 1) + 1}, false);
     if (status != VRAMP_OK)
         vr_error_prefix("VRAMP_TRACE");
     return status;

@@ -317,7 +317,18 @@ static vramp_status map_view(vramp_pool *pool, vr_view *view)
         m->mapped = true;
         m->chunk->view_mappings++;
     }
-    return VR_MEMORY_CALL(pool, access_set, address, view->size);
+    return vr_grant_access(pool, address, view->size);
+}
+
+vramp_status vr_views_admit(vramp_pool *pool, const vramp_device *peer)
+{
+    for (size_t i = 0; i < pool->views.count; i++) {
+        const vr_view *view = pool->views.items[i];
+        for (const mapping *m = view->mappings; m < view->mappings + view->count; m++)
+            if (m->mapped)
+                VR_TRY(vr_admit(pool, peer, view->address + m->offset, m->size));
+    }
+    return VRAMP_OK;
 }
 
 static vramp_status unmap(vramp_pool *pool, vr_view *view, bool only_retired)

@@ -1,0 +1,18 @@
+/* Naming and opening a trace's file, so that the processes of one job do not overwrite each other.
+ */
+#ifndef VR_TRACE_FILE_H
+#define VR_TRACE_FILE_H
+
+#include <limits.h>
+#include <stdbool.h>
+
+typedef struct vr_trace_name {
+    const char *pattern;
+    bool per_process; /* else the pattern is the path */
+    unsigned number;  /* of the pool in its process, from 1 */
+} vr_trace_name;
+
+/* Returns the emptied file, or -1 with errno set. */
+int vr_trace_file_open(vr_trace_name name, char path[PATH_MAX]);
+
+#endif
