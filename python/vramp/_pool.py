@@ -1,0 +1,131 @@
+"""The process's pools, one for each device, which every installed framework shares."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable
+from ctypes import c_void_p
+from dataclasses import dataclass
+from typing import SupportsIndex
+
+from vramp._library import STREAM_BARE, DeviceInfo, SharedOptions, lib
+from vramp._sizes import Size, as_bytes, as_text, c_text
+
+# "host", "cuda:1", 1, or a framework's device object. None: the current one.
+Device = object
+
+
+@dataclass(frozen=True)
+class Framework:
+    current_device: Callable[[], int | None]  # None if it has no GPU to use
+    settle: Callable[[], object] = lambda: None  # frees whatever it is holding back
+
+
+# The installed ones, by name.
+frameworks: dict[str, Framework] = {}
+
+
+class Stream:
+    """A wrapper of a CUDA stream's handle, which may be destroyed at any time."""
+
+    wrapper: int | None = None
+
+    def __init__(self, pool: "Pool", handle: int) -> None:
+        wrapper = c_void_p()
+        lib.vramp_stream_wrap(pool.device, handle, STREAM_BARE, wrapper)
+        self.wrapper = wrapper.value
+        self._close = lib.vramp_stream_close  # globals are gone when the interpreter exits
+
+    def __del__(self) -> None:
+        if self.wrapper:
+            self._close(self.wrapper)
+
+
+class Pool:
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+        self.device: int = lib.vramp_pool_device(handle)
+        self.stream = functools.lru_cache(maxsize=256)(functools.partial(Stream, self))
+        info = self.info()
+        self.name: str = info.name.decode()
+        self.total_bytes: int = info.total_bytes
+
+    def info(self) -> DeviceInfo:
+        info = DeviceInfo()
+        lib.vramp_device_query(self.device, info)
+        return info
+
+
+_by_handle = functools.cache(Pool)
+
+
+def _open(name: str | None) -> Pool:
+    handle = c_void_p()
+    lib.vramp_shared_pool(None if name is None else c_text(name, "device"), handle)
+    return _by_handle(handle.value or 0)
+
+
+@functools.cache
+def of_gpu(ordinal: int) -> Pool:
+    return _open(f"cuda:{ordinal}")
+
+
+os.register_at_fork(after_in_child=of_gpu.cache_clear)
+
+
+def _current() -> Pool | None:
+    ordinals = (framework.current_device() for framework in list(frameworks.values()))
+    return next((of_gpu(ordinal) for ordinal in ordinals if ordinal is not None), None)
+
+
+def of(device: Device) -> Pool:
+    """Opens the device if need be."""
+    if device is None:
+        return _current() or _open(None)
+    ordinal = getattr(device, "id", device)  # CuPy's and Numba's devices
+    if isinstance(ordinal, SupportsIndex) and not isinstance(ordinal, bool):
+        return of_gpu(ordinal.__index__())
+    name = str(device)  # PyTorch's print as their names
+    return (name == "cuda" and _current()) or _open(name)
+
+
+def _chosen(device: Device) -> list[Pool]:
+    """That device's pool, or else all that are open; with what frameworks held back now freed."""
+    for framework in list(frameworks.values()):
+        framework.settle()
+    if device is not None:
+        return [of(device)]
+    handles = map(lib.vramp_shared_pool_at, itertools.count())
+    return [_by_handle(handle) for handle in itertools.takewhile(bool, handles)]
+
+
+def configure(
+    *, limit: Size | None = None, spill: Size | None = None, slack: Size | None = None
+) -> None:
+    """Sets options of every device's pool, now and later. Opens no device.
+
+    limit: the most device memory to hold.
+    spill: the most host memory to take beyond that, or when the card is full.
+    slack: how far past its peak of live bytes a pool grows, to save driver calls and waits.
+
+    A percentage is of the device's total. None leaves an option as it is, and 0 turns it off.
+    """
+    given = {"limit": limit, "spill": spill, "slack": slack}
+    texts = {name: as_text(size, name) for name, size in given.items() if size is not None}
+    lib.vramp_shared_configure(SharedOptions(**texts))
+
+
+def trim(keep: Size = 0, *, device: Device = None) -> None:
+    """Gives idle memory back to the driver until at most `keep` is held.
+
+    Without a device, on all that are in use.
+    """
+    as_bytes(keep, "keep", whole=1)  # a mistake should show with no pool open too
+    for pool in _chosen(device):
+        lib.vramp_pool_trim(pool.handle, as_bytes(keep, "keep", pool.total_bytes))
+
+
+def synchronize(device: Device = None) -> None:
+    """Waits for the device, or all in use. All that was freed can then be reused at once."""
+    for pool in _chosen(device):
+        lib.vramp_pool_synchronize(pool.handle)

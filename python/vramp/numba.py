@@ -1,0 +1,1 @@
+"""Numba on the shared pool."""

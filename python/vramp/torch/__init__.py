@@ -1,0 +1,77 @@
+"""PyTorch on the shared pool."""
+
+import ctypes
+import os
+import threading
+
+from vramp import _pool
+from vramp._errors import InstallError
+from vramp._sizes import Size
+
+__all__ = ["install"]
+
+_lock = threading.Lock()
+
+_TOO_LATE = (
+    "vramp.torch.install() was called too late: PyTorch has used its own GPU allocator already. "
+    "Call it at the top of the program, before the first GPU tensor. In a notebook, restart "
+    "the kernel first."
+)
+# NCCL would keep registrations of memory that the pool has since given back.
+_REGISTER_ALL = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+
+
+def _load() -> ctypes.CDLL:
+    from vramp.torch import toolchain
+
+    path = toolchain.build(toolchain.ADAPTER)
+    try:
+        adapter = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise InstallError(
+            f"cannot load the PyTorch adapter: {error}. Remove that file to have it compiled "
+            "again, set CXX to the compiler that suits this PyTorch, or set VRAMP_CACHE to a "
+            "folder from which programs may run."
+        ) from None
+    adapter.vramp_torch_too_late.restype = ctypes.c_bool
+    adapter.vramp_torch_install.restype = None
+    adapter.vramp_torch_settle.restype = None
+    return adapter
+
+
+def install(
+    *, limit: Size | None = None, spill: Size | None = None, slack: Size | None = None
+) -> None:
+    """Replaces PyTorch's GPU allocator, for the rest of the process. Opens no device.
+
+    Call it before the first GPU tensor. The first call with each PyTorch compiles an adapter, which
+    takes a C++ compiler and some seconds. The arguments are those of `vramp.configure`, and are all
+    that a second call changes.
+    """
+    with _lock:
+        if "torch" in _pool.frameworks:
+            _pool.configure(limit=limit, spill=spill, slack=slack)
+            return
+        try:
+            import torch
+        except ImportError as error:
+            raise InstallError(f"PyTorch cannot be imported: {error}") from error
+        if os.environ.get(_REGISTER_ALL, "0").lower() in ("1", "y", "yes", "t", "true"):
+            raise InstallError(f"vramp cannot serve {_REGISTER_ALL}: unset it")
+        adapter = _load()
+        if adapter.vramp_torch_too_late():
+            raise InstallError(_TOO_LATE)
+        _pool.configure(limit=limit, spill=spill, slack=slack)
+        # Older NCCL registers only the first chunk of a buffer that a graph uses.
+        os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
+        adapter.vramp_torch_install()
+        _pool.frameworks["torch"] = _pool.Framework(
+            current_device=lambda: torch.cuda.current_device() if _usable() else None,
+            settle=adapter.vramp_torch_settle,
+        )
+
+
+def _usable() -> bool:
+    import torch
+
+    return bool(torch.cuda.is_initialized() or torch.cuda.is_available())

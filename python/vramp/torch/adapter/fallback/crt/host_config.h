@@ -1,0 +1,1 @@
+/* See host_defines.h. Host code needs nothing from this one. */
