@@ -5,20 +5,20 @@ import os
 import threading
 
 from vramp import _pool
-from vramp._errors import InstallError
+from vramp._errors import Error, InstallError
 from vramp._sizes import Size
 
 __all__ = ["install"]
 
 _lock = threading.Lock()
 
-_TOO_LATE = (
-    "vramp.torch.install() was called too late: PyTorch has used its own GPU allocator already. "
-    "Call it at the top of the program, before the first GPU tensor. In a notebook, restart "
-    "the kernel first."
-)
 # NCCL would keep registrations of memory that the pool has since given back.
 _REGISTER_ALL = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+
+
+def _check(problem: bytes | None, kind: type[Error]) -> None:
+    if problem is not None:
+        raise kind(problem.decode(errors="replace"))
 
 
 def _load() -> ctypes.CDLL:
@@ -33,9 +33,7 @@ def _load() -> ctypes.CDLL:
             "again, set CXX to the compiler that suits this PyTorch, or set VRAMP_CACHE to a "
             "folder from which programs may run."
         ) from None
-    adapter.vramp_torch_too_late.restype = ctypes.c_bool
-    adapter.vramp_torch_install.restype = None
-    adapter.vramp_torch_settle.restype = None
+    adapter.vramp_torch_install.restype = adapter.vramp_torch_settle.restype = ctypes.c_char_p
     return adapter
 
 
@@ -59,15 +57,13 @@ def install(
         if os.environ.get(_REGISTER_ALL, "0").lower() in ("1", "y", "yes", "t", "true"):
             raise InstallError(f"vramp cannot serve {_REGISTER_ALL}: unset it")
         adapter = _load()
-        if adapter.vramp_torch_too_late():
-            raise InstallError(_TOO_LATE)
         _pool.configure(limit=limit, spill=spill, slack=slack)
+        _check(adapter.vramp_torch_install(), InstallError)
         # Older NCCL registers only the first chunk of a buffer that a graph uses.
         os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
-        adapter.vramp_torch_install()
         _pool.frameworks["torch"] = _pool.Framework(
             current_device=lambda: torch.cuda.current_device() if _usable() else None,
-            settle=adapter.vramp_torch_settle,
+            settle=lambda: _check(adapter.vramp_torch_settle(), Error),
         )
 
 
