@@ -16,6 +16,7 @@ SIZES = [4096, 64 * MIB]
 def kernels(torch):
     load_kernels()
     torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
 
 
 class OwnStream:

@@ -48,7 +48,7 @@ class Allocator final : public caching::CUDAAllocator
 
     // ---- Allocating and freeing ----
 
-    c10::DataPtr allocate(size_t bytes) override
+    [[gnu::flatten]] c10::DataPtr allocate(size_t bytes) override
     {
         c10::DeviceIndex index = current_device();
         void *address = nullptr;
@@ -78,7 +78,8 @@ class Allocator final : public caching::CUDAAllocator
             return;
         std::optional<Record> record = ledger_.remove(address);
         TORCH_CHECK(record, "invalid device pointer: ", address);
-        if (C10_UNLIKELY(watched()))
+        // Asking costs a tenth of a free, so it starts with the first watched allocation.
+        if (C10_UNLIKELY(ever_watched_.load(std::memory_order_relaxed) && watched()))
             tell_watchers(address, *record, false);
         gpu(record->stream->device).give(address, *record);
     }
@@ -169,7 +170,7 @@ class Allocator final : public caching::CUDAAllocator
     void resetAccumulatedStats(c10::DeviceIndex index) override
     {
         if (Gpu *on = opened(index)) {
-            ledger_.reset(index, &Ledger::Stat::reset_accumulated);
+            ledger_.reset(index, &Tally::reset_totals);
             on->failures = 0;
         }
     }
@@ -177,7 +178,7 @@ class Allocator final : public caching::CUDAAllocator
     void resetPeakStats(c10::DeviceIndex index) override
     {
         if (Gpu *on = opened(index)) {
-            ledger_.reset(index, &Ledger::Stat::reset_peak);
+            ledger_.reset(index, &Tally::reset_peaks);
             check(vramp_pool_reset_peaks(on->pool));
         }
     }
@@ -443,7 +444,7 @@ class Allocator final : public caching::CUDAAllocator
     }
 
     // Only c10::OutOfMemoryError makes cuDNN try a smaller plan. Libraries look for these words.
-    [[noreturn]] C10_NOINLINE void fail(Gpu &on, const Record &record, vramp_status status)
+    [[noreturn]] C10_NOINLINE void fail(Gpu &on, Record record, vramp_status status)
     {
         if (!vramp_status_is_out_of_memory(status))
             check(status);
@@ -464,7 +465,7 @@ class Allocator final : public caching::CUDAAllocator
 
     size_t allocated(c10::DeviceIndex index)
     {
-        return ledger_.counts(index).bytes[aggregate].current;
+        return ledger_.counts(index).bytes.stats()[aggregate].current;
     }
 
     // By torch.profiler, or by PyTorch's stream sanitizer.
@@ -473,8 +474,9 @@ class Allocator final : public caching::CUDAAllocator
         return c10::memoryProfilingEnabled() || c10::impl::GPUTrace::get_trace();
     }
 
-    C10_NOINLINE void tell_watchers(void *address, const Record &record, bool taken)
+    C10_NOINLINE void tell_watchers(void *address, Record record, bool taken)
     {
+        ever_watched_ = true;
         c10::DeviceIndex index = record.stream->device;
         auto bytes = static_cast<int64_t>(rounded(record.bytes));
         c10::reportMemoryUsageToProfiler(address, taken ? bytes : -bytes, allocated(index),
@@ -504,6 +506,7 @@ class Allocator final : public caching::CUDAAllocator
     }
 
     std::atomic<int> device_count_{0};
+    std::atomic<bool> ever_watched_{false};
     std::array<std::atomic<Gpu *>, most_devices> gpus_{};
     Ledger ledger_;
     std::mutex mutex_;
@@ -513,7 +516,7 @@ class Allocator final : public caching::CUDAAllocator
 // Never destroyed: static destructors free tensors.
 Allocator *installed = nullptr;
 
-void release(void *address)
+[[gnu::flatten]] void release(void *address)
 {
     installed->raw_delete(address);
 }

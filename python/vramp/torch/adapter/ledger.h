@@ -35,6 +35,7 @@ struct Record {
     bool recorded;  // record_stream has named another stream
 };
 
+using StatArray = c10::CachingAllocator::StatArray; // of all, of small and of large blocks
 using Blocks = std::vector<std::pair<void *, Record>>;
 
 // Held for a few nanoseconds, twice a tensor. A mutex would cost twice the atomic operations.
@@ -64,22 +65,81 @@ class SpinLock
     std::atomic<bool> held_{false};
 };
 
+// One quantity, over small and large blocks. Only totals and peaks are kept, to make it cheap.
+class Tally
+{
+  public:
+    void increase(bool large, size_t amount)
+    {
+        kinds_[large].allocated += amount;
+        kinds_[large].peak = std::max(kinds_[large].peak, kinds_[large].current());
+        peak_ = std::max(peak_, kinds_[0].current() + kinds_[1].current());
+    }
+
+    void decrease(bool large, size_t amount)
+    {
+        kinds_[large].freed += amount;
+    }
+
+    void reset_peaks()
+    {
+        peak_ = 0;
+        for (Kind &kind : kinds_)
+            peak_ += kind.peak = kind.current();
+    }
+
+    void reset_totals()
+    {
+        for (Kind &kind : kinds_) {
+            kind.allocated_before = kind.allocated;
+            kind.freed_before = kind.freed;
+        }
+    }
+
+    StatArray stats() const
+    {
+        StatArray stats{};
+        auto &[all, small, large] = stats;
+        small = kinds_[0].stat();
+        large = kinds_[1].stat();
+        all = {small.current + large.current, static_cast<int64_t>(peak_),
+               small.allocated + large.allocated, small.freed + large.freed};
+        return stats;
+    }
+
+  private:
+    struct Kind {
+        size_t allocated, peak, freed, allocated_before, freed_before;
+
+        size_t current() const
+        {
+            return allocated - freed;
+        }
+
+        c10::CachingAllocator::Stat stat() const
+        {
+            return {static_cast<int64_t>(current()), static_cast<int64_t>(peak),
+                    static_cast<int64_t>(allocated - allocated_before),
+                    static_cast<int64_t>(freed - freed_before)};
+        }
+    };
+
+    std::array<Kind, 2> kinds_{};
+    size_t peak_ = 0;
+};
+
 class Ledger
 {
   public:
-    using Stat = c10::CachingAllocator::Stat;
-    using StatArray = c10::CachingAllocator::StatArray;
-    using StatType = c10::CachingAllocator::StatType;
-
     struct Counts {
-        StatArray blocks, bytes, requested;
+        Tally blocks, bytes, requested;
     };
 
     void add(void *address, const Record &record)
     {
         std::lock_guard guard(lock_);
         records_.emplace(address, record);
-        count<&Stat::increase>(record);
+        count<&Tally::increase>(record);
     }
 
     std::optional<Record> remove(void *address)
@@ -90,7 +150,7 @@ class Ledger
             return std::nullopt;
         Record record = found->second;
         records_.erase(found);
-        count<&Stat::decrease>(record);
+        count<&Tally::decrease>(record);
         return record;
     }
 
@@ -121,25 +181,22 @@ class Ledger
         return counts_.at(device);
     }
 
-    void reset(c10::DeviceIndex device, void (Stat::*how)())
+    void reset(c10::DeviceIndex device, void (Tally::*how)())
     {
         std::lock_guard guard(lock_);
         Counts &counts = counts_.at(device);
-        for (StatArray *stats : {&counts.blocks, &counts.bytes, &counts.requested})
-            for (Stat &stat : *stats)
-                (stat.*how)();
+        for (Tally *tally : {&counts.blocks, &counts.bytes, &counts.requested})
+            (tally->*how)();
     }
 
   private:
-    template <void (Stat::*change)(size_t)> void count(const Record &record)
+    template <void (Tally::*change)(bool, size_t)> void count(const Record &record)
     {
         Counts &counts = counts_[record.stream->device];
-        StatType kind = record.bytes <= largest_small ? StatType::SMALL_POOL : StatType::LARGE_POOL;
-        for (size_t i : {static_cast<size_t>(StatType::AGGREGATE), static_cast<size_t>(kind)}) {
-            (counts.blocks[i].*change)(1);
-            (counts.bytes[i].*change)(rounded(record.bytes));
-            (counts.requested[i].*change)(record.bytes);
-        }
+        bool large = record.bytes > largest_small;
+        (counts.blocks.*change)(large, 1);
+        (counts.bytes.*change)(large, rounded(record.bytes));
+        (counts.requested.*change)(large, record.bytes);
     }
 
     SpinLock lock_;

@@ -9,16 +9,16 @@ namespace vramp_torch
 
 namespace caching = c10::cuda::CUDACachingAllocator;
 
-constexpr auto aggregate = static_cast<size_t>(Ledger::StatType::AGGREGATE);
+constexpr auto aggregate = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
 
 // The pool keeps no running totals of these, nor shares by size.
-inline void report(Ledger::StatArray &stats, size_t now, size_t peak)
+inline void report(StatArray &stats, size_t now, size_t peak)
 {
     stats[aggregate].current = static_cast<int64_t>(now);
     stats[aggregate].peak = static_cast<int64_t>(std::max(now, peak));
 }
 
-inline Ledger::StatArray plus(Ledger::StatArray stats, size_t more)
+inline StatArray plus(StatArray stats, size_t more)
 {
     report(stats, stats[aggregate].current + more, stats[aggregate].peak);
     return stats;
@@ -28,11 +28,11 @@ inline caching::DeviceStats device_stats(const Gpu &gpu, const Ledger::Counts &c
 {
     vramp_pool_stats pool = gpu.stats();
     caching::DeviceStats stats;
-    stats.allocation = counts.blocks;
-    stats.allocated_bytes = counts.bytes;
-    stats.requested_bytes = counts.requested;
-    stats.active = plus(counts.blocks, gpu.deferred.blocks());
-    stats.active_bytes = plus(counts.bytes, gpu.deferred.bytes());
+    stats.allocation = counts.blocks.stats();
+    stats.allocated_bytes = counts.bytes.stats();
+    stats.requested_bytes = counts.requested.stats();
+    stats.active = plus(stats.allocation, gpu.deferred.blocks());
+    stats.active_bytes = plus(stats.allocated_bytes, gpu.deferred.bytes());
     report(stats.reserved_bytes, pool.held_bytes, pool.peak_held_bytes);
     report(stats.segment, pool.chunks, 0);
     report(stats.inactive_split_bytes, pool.stranded_bytes, 0);
