@@ -21,6 +21,16 @@ set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go, under the prefix"
 
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
+
+# pip's build, through scikit-build-core: the library and the command, with only a C compiler.
+if(SKBUILD)
+    include(cmake/flags.cmake)
+    add_subdirectory(src)
+    add_subdirectory(cli)
+    add_subdirectory(python)
+    return()
+endif()
+
 include(cmake/cuda.cmake) # from here on, VRAMP_CUDA is ON or OFF
 include(cmake/flags.cmake)
 enable_testing()
@@ -29,7 +39,7 @@ add_subdirectory(src)
 add_library(vramp::vramp ALIAS vramp)
 add_library(vramp::vramp_static ALIAS vramp_static)
 
-set(parts cli apps/voxfit bench examples)
+set(parts cli python apps/voxfit bench examples)
 if(VRAMP_TESTS)
     list(APPEND parts tests)
 endif()
