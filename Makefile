@@ -60,6 +60,7 @@ install: all
 lint:
 	@scripts/packages.sh build test format lint
 	$(call configure,ON,$(CUDA))
+	$(build) --target vramp_python
 	scripts/lint.sh "$(BUILD)"
 
 format:

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: lint.sh BUILD
-# Checks the format of, and lints, every source file. BUILD is configured with the tests on.
-# Every check runs, so that one pass shows all that is wrong.
+# Checks the format of, and lints, every source file. BUILD is configured with the tests on, and has
+# the Python package built. Every check runs, so that one pass shows all that is wrong.
 set -euo pipefail
 
 build=$(realpath "$1")
@@ -9,6 +9,8 @@ cd "$(dirname "$0")/.."
 failed=()
 # The analyzer's steps in one function. Its own default, 225000, takes about four times as long.
 analyzer_steps=${ANALYZER_STEPS:-40000}
+# C++ that includes PyTorch's headers. Python compiles it, so it is in no CMake target.
+torch_sources='^(python|bench/frameworks|tests/python)/.*\.cpp$'
 
 # check NAME COMMAND...
 check() {
@@ -28,7 +30,19 @@ format() {
 }
 
 tidy_c() {
-    scripts/sources.sh c cpp | tidy_each -p "$build" '{}'
+    scripts/sources.sh c cpp | grep -vE "$torch_sources" | tidy_each -p "$build" '{}'
+}
+
+# Templates are parsed only if they are used, as for CUDA.
+tidy_torch() {
+    local flags
+    mapfile -t flags <<<"$torch_flag_lines"
+    scripts/sources.sh cpp | sed -nE "\#$torch_sources#p" |
+        tidy_each "$PWD/{}" -- "${flags[@]}" -fdelayed-template-parsing
+}
+
+torch_flags() {
+    PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH} python3 -m vramp.torch.toolchain
 }
 
 # clang cannot read nvcc's command lines, so it gets their -I and -D flags and our own. It
@@ -63,19 +77,6 @@ shell_scripts() {
     scripts/sources.sh sh | xargs -d '\n' shellcheck .ci/run
 }
 
-python_files() {
-    local tools=$build/python-lint status=0
-    if [[ ! -x $tools/bin/ruff || ! -x $tools/bin/mypy ]]; then
-        scripts/packages.sh python && python3 -m venv "$tools" &&
-            "$tools/bin/pip" install --quiet ruff mypy || return
-    fi
-    scripts/sources.sh py pyi | xargs -d '\n' "$tools/bin/ruff" check --no-cache || status=1
-    scripts/sources.sh py pyi | xargs -d '\n' "$tools/bin/ruff" format --no-cache --check || status=1
-    scripts/sources.sh py | sed -E '/(^|\/)(tests\/|test_[^\/]*$|conftest\.py$)/d' |
-        xargs -r -d '\n' "$tools/bin/mypy" --cache-dir "$tools/cache" || status=1
-    return $status
-}
-
 check clang-format format
 check shellcheck shell_scripts
 check "C files are built" all_built c
@@ -86,9 +87,14 @@ if grep -q '\.cu"' "$build/compile_commands.json"; then
 else
     echo "== clang-tidy on CUDA: NOT RUN, since this build has no CUDA toolkit"
 fi
-if [[ -n $(scripts/sources.sh py pyi) ]]; then
-    check "ruff and mypy" python_files
+if torch_flag_lines=$(torch_flags); then
+    check "clang-tidy on PyTorch's C++" tidy_torch
+else
+    echo "== clang-tidy on PyTorch's C++: NOT RUN, since python3 has no usable PyTorch"
+    [[ ${VRAMP_TEST_NEEDS_TORCH:-} != 1 ]] || failed+=("VRAMP_TEST_NEEDS_TORCH=1, yet no PyTorch")
 fi
+check ruff scripts/python-check.sh "$build" ruff
+check mypy scripts/python-check.sh "$build" mypy
 
 if ((${#failed[@]})); then
     printf 'failed: %s\n' "${failed[@]}" >&2

@@ -8,7 +8,8 @@ names=(-false)
 for extension in "$@"; do
     names+=(-o -name "*.$extension")
 done
-# Not git ls-files, so that an unpacked archive works too. A build folder is known by its cache.
+# Not git ls-files, so that an unpacked archive works too. A build folder is known by its cache,
+# and a virtual environment by its settings.
 find . -mindepth 1 -type d \( -name '.*' -o -path './build' -o -path './build-*' \
-    -o -exec test -e '{}/CMakeCache.txt' \; \) -prune -o -type f \( "${names[@]}" \) -printf '%P\n' |
-    sort
+    -o -exec test -e '{}/CMakeCache.txt' -o -e '{}/pyvenv.cfg' \; \) -prune \
+    -o -type f \( "${names[@]}" \) -printf '%P\n' | sort

@@ -1,0 +1,24 @@
+# Python and its tools are looked for when a test runs, as builds are carried to other machines.
+
+if(VRAMP_SANITIZE)
+    add_test(NAME python COMMAND sh -c "echo 'skipped: Python cannot load a sanitized library' && exit 77")
+    set_tests_properties(python PROPERTIES SKIP_RETURN_CODE 77)
+    return()
+endif()
+
+function(add_python_test name)
+    add_test(NAME ${name}
+        COMMAND ${PROJECT_SOURCE_DIR}/scripts/python-check.sh ${PROJECT_BINARY_DIR} ${ARGN})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
+endfunction()
+
+add_python_test(python pytest -m "not gpu" --ignore tests/python/test_package.py)
+add_python_test(python_package pytest tests/python/test_package.py)
+add_python_test(python_gpu pytest -m gpu)
+add_python_test(python_ruff ruff)
+add_python_test(python_mypy mypy)
+
+# These are long, so they start first.
+set_tests_properties(python python_package PROPERTIES COST 100)
+set_tests_properties(python_gpu PROPERTIES LABELS gpu RUN_SERIAL ON TIMEOUT 1800)
+set_tests_properties(python_ruff python_mypy PROPERTIES LABELS lint)
