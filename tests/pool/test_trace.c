@@ -1,4 +1,5 @@
 /* Writing traces. tests/cli reads them back. */
+#include "pool/trace_file.h"
 #include "support/fixture.h"
 
 #include <signal.h>
@@ -6,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static char folder[] = "/tmp/vramp-trace-XXXXXX", path[128];
@@ -157,6 +159,55 @@ static void the_environment_traces_each_device_pool(void **state)
     SAYS("VRAMP_TRACE");
 }
 
+static void require_name(const char *pattern, const char *name)
+{
+    char chosen[sizeof path];
+    OK(vramp_trace_start(f.pool, in_folder(pattern), VRAMP_TRACE_PER_PROCESS));
+    OK(vramp_trace_path(f.pool, chosen, sizeof chosen));
+    EXPECT(VRAMP_ERROR_ARGUMENT, vramp_trace_path(f.pool, path, strlen(chosen)));
+    OK(vramp_trace_stop(f.pool));
+    assert_string_equal(chosen, in_folder(name));
+    assert_int_equal(read_rows(), 1);
+}
+
+static void each_rank_has_its_own_file(void **state)
+{
+    (void)state;
+    char name[32];
+    open_pool(0, 0);
+    setenv("RANK", "3", 1);
+    setenv("WORLD_SIZE", "1", 1);
+    require_name("job.csv", "job.csv");
+    setenv("WORLD_SIZE", "4", 1);
+    require_name("job.csv", "job.rank3.csv");
+    require_name(".job", ".job.rank3");
+    snprintf(name, sizeof name, "%d.csv", (int)getpid());
+    require_name("%p.csv", name);
+    OK(vramp_trace_start(f.pool, "/dev/null", VRAMP_TRACE_PER_PROCESS));
+    OK(vramp_trace_path(f.pool, name, sizeof name));
+    assert_string_equal(name, "/dev/null");
+    unsetenv("RANK");
+}
+
+static void no_process_overwrites_anothers_trace(void **state)
+{
+    (void)state;
+    int status = -1;
+    open_pool(0, 0);
+    OK(vramp_trace_start(f.pool, in_folder("job.csv"), 0));
+    alloc_on(1, NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        char chosen[PATH_MAX], name[32];
+        bool refused = vr_trace_file_open((vr_trace_name){path, false, 1}, chosen) < 0;
+        bool moved = vr_trace_file_open((vr_trace_name){path, true, 1}, chosen) >= 0;
+        snprintf(name, sizeof name, "job.pid%d.csv", (int)getpid());
+        _exit(refused && moved && unlink(in_folder(name)) == 0 ? 0 : 1);
+    }
+    REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+    assert_int_equal(read_rows(), 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -164,6 +215,8 @@ int main(void)
         TEST(rmm_columns_stand_alone_and_tell_streams_apart),
         TEST(a_label_stays_text),
         TEST(a_full_disk_costs_rows_but_no_allocation),
+        TEST(each_rank_has_its_own_file),
+        TEST(no_process_overwrites_anothers_trace),
         TEST(the_environment_traces_each_device_pool),
     };
     if (!mkdtemp(folder))
