@@ -553,7 +553,7 @@ void install()
     installed = allocator.release();
     pthread_atfork(nullptr, nullptr, [] { forked = installed->initialized(); });
     caching::allocator.store(installed);
-    c10::SetAllocator(c10::kCUDA, installed);
+    c10::SetAllocator(c10::kCUDA, installed, UINT8_MAX); // a lower priority is silently ignored
 }
 
 // No exception may reach ctypes. Returns NULL, or what went wrong.
