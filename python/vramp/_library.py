@@ -22,7 +22,7 @@ ERROR_FILE = 11
 class Sized(ctypes.Structure):
     """A struct that starts with its own size."""
 
-    _fields_ = [("struct_size", c_size_t)]
+    _fields_: Any = [("struct_size", c_size_t)]
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(struct_size=ctypes.sizeof(self), **fields)

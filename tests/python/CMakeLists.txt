@@ -14,11 +14,16 @@ endfunction()
 
 add_python_test(python pytest -m "not gpu" --ignore tests/python/test_package.py)
 add_python_test(python_package pytest tests/python/test_package.py)
-add_python_test(python_gpu pytest -m gpu)
 add_python_test(python_ruff ruff)
 add_python_test(python_mypy mypy)
 
 # These are long, so they start first.
 set_tests_properties(python python_package PROPERTIES COST 100)
-set_tests_properties(python_gpu PROPERTIES LABELS gpu RUN_SERIAL ON TIMEOUT 1800)
 set_tests_properties(python_ruff python_mypy PROPERTIES LABELS lint)
+
+# An install lasts as long as its process, so each file has its own.
+foreach(name cupy numba together torch torch_compile torch_distributed torch_graphs torch_streams)
+    add_python_test(python_${name}_cuda pytest -m gpu tests/python/test_${name}.py)
+    set_tests_properties(python_${name}_cuda PROPERTIES LABELS gpu RUN_SERIAL ON
+        ENVIRONMENT VRAMP_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache)
+endforeach()

@@ -60,6 +60,17 @@ def fresh():
     return run
 
 
+@pytest.fixture(scope="session")
+def numba_kernels():
+    """Some pairs of Numba and NumPy can make arrays, but compile nothing. This opens no device."""
+    from numba import cuda
+
+    try:
+        cuda.compile_ptx(lambda: None, (), cc=(7, 5))
+    except AttributeError as error:
+        pytest.skip(f"this Numba cannot compile a kernel: {error}")
+
+
 @pytest.fixture(scope="module")
 def installed_torch():
     import torch
