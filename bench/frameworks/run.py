@@ -23,7 +23,7 @@ from messages import MODELS, PEERS, VRAMP, Allocator, Install
 
 CASES = ("models", "calls", "spill")
 EXAMPLE = """example:
-  python bench/frameworks/run.py --cases models --models gpt2 bert --rounds 16 --also slack=10%
+  python bench/frameworks/run.py --cases models --models gpt2 bert --rounds 16 --also overlap=0
 """
 
 
@@ -61,7 +61,7 @@ def parse_options() -> argparse.Namespace:
         action="append",
         default=[],
         metavar="KEY=VALUE,...",
-        help="add a vramp with these arguments to install(); '' adds a twin, to show the noise",
+        help="add a vramp with these arguments to configure(); '' adds a twin, to show the noise",
     )
     add(
         "--timeout",

@@ -13,6 +13,7 @@ import time
 import traceback
 from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection
+from typing import Any
 
 import models
 import torch
@@ -75,7 +76,9 @@ class Session:
         if allocator.install is not None:
             import vramp.torch
 
-            vramp.torch.install(**allocator.install)
+            options: dict[str, Any] = dict(allocator.install)
+            vramp.configure(**options)
+            vramp.torch.install()
             self.is_vramp = True
         torch.set_num_threads(1)
         torch.use_deterministic_algorithms(True)

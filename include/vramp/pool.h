@@ -29,6 +29,9 @@ typedef struct vramp_pool vramp_pool;
 #define VRAMP_POOL_NEVER_WAIT 4U
 /* Ignore VRAMP_SPILL: every block is in device memory. */
 #define VRAMP_POOL_NO_SPILL 8U
+/* Rather than make one stream wait for a busy one, grow up to twice the peak of live bytes,
+ * as far as the limit allows. It changes nothing for one stream, nor in a never_wait pool. */
+#define VRAMP_POOL_OVERLAP 16U
 
 typedef struct vramp_pool_options {
     size_t struct_size;
@@ -124,6 +127,9 @@ vramp_status vramp_pool_set_limit(vramp_pool *pool, size_t limit_bytes);
 
 /* Changes slack_bytes. */
 vramp_status vramp_pool_set_slack(vramp_pool *pool, size_t slack_bytes);
+
+/* Sets or clears VRAMP_POOL_OVERLAP. */
+vramp_status vramp_pool_set_overlap(vramp_pool *pool, int on);
 
 /* Changes spill_bytes; here 0 means none. Refused if more is spilled at present. */
 vramp_status vramp_pool_set_spill(vramp_pool *pool, size_t spill_bytes);

@@ -28,6 +28,7 @@ typedef struct vramp_shared_options {
     const char *limit; /* the device's; a lower one trims the pool */
     const char *spill;
     const char *slack;
+    int64_t overlap; /* VRAMP_POOL_OVERLAP, which is on at first. 1: on; -1: off; 0: as it is */
 } vramp_shared_options;
 
 /* For every shared pool, now and later. Opens no device. */

@@ -3,7 +3,7 @@
 import ctypes
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from vramp._errors import ArgumentError, CaptureError, Error, FileError, OutOfMemoryError
 
@@ -22,7 +22,7 @@ ERROR_FILE = 11
 class Sized(ctypes.Structure):
     """A struct that starts with its own size."""
 
-    _fields_: Any = [("struct_size", c_size_t)]
+    _fields_: ClassVar[Any] = [("struct_size", c_size_t)]
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(struct_size=ctypes.sizeof(self), **fields)
@@ -58,7 +58,7 @@ class PeakReport(Sized):
 
 
 class SharedOptions(Sized):
-    _fields_ = _each(c_char_p, "limit spill slack")
+    _fields_ = _each(c_char_p, "limit spill slack") + _each(ctypes.c_int64, "overlap")
 
 
 try:

@@ -100,19 +100,28 @@ def _chosen(device: Device) -> list[Pool]:
 
 
 def configure(
-    *, limit: Size | None = None, spill: Size | None = None, slack: Size | None = None
+    *,
+    limit: Size | None = None,
+    spill: Size | None = None,
+    slack: Size | None = None,
+    overlap: bool | None = None,
 ) -> None:
     """Sets options of every device's pool, now and later. Opens no device.
 
     limit: the most device memory to hold.
     spill: the most host memory to take beyond that, or when the card is full.
     slack: how far past its peak of live bytes a pool grows, to save driver calls and waits.
+    overlap: whether to hold up to twice that peak, so that busy streams need not wait for each
+        other. It is on at first.
 
     A percentage is of the device's total. None leaves an option as it is, and 0 turns it off.
     """
+    if overlap not in (None, True, False):
+        raise TypeError(f"overlap is True or False, not {overlap!r}")
+    switch = 0 if overlap is None else 1 if overlap else -1
     given = {"limit": limit, "spill": spill, "slack": slack}
     texts = {name: as_text(size, name) for name, size in given.items() if size is not None}
-    lib.vramp_shared_configure(SharedOptions(**texts))
+    lib.vramp_shared_configure(SharedOptions(**texts, overlap=switch))
 
 
 def trim(keep: Size = 0, *, device: Device = None) -> None:

@@ -204,9 +204,7 @@ class _Allocator:
             return None
 
 
-def install(
-    *, limit: Size | None = None, spill: Size | None = None, slack: Size | None = None
-) -> None:
+def install(*, limit: Size | None = None, spill: Size | None = None) -> None:
     """Replaces CuPy's GPU allocator. Opens no device.
 
     Arrays that exist already stay valid, outside the pool. The arguments are those of
@@ -214,7 +212,7 @@ def install(
     """
     with _lock:
         if "cupy" in _pool.frameworks:
-            _pool.configure(limit=limit, spill=spill, slack=slack)
+            _pool.configure(limit=limit, spill=spill)
             return
         try:
             import cupy
@@ -228,7 +226,7 @@ def install(
             raise InstallError(
                 "vramp.cupy.install() cannot be called inside cupy.cuda.using_allocator"
             ) from None
-        _pool.configure(limit=limit, spill=spill, slack=slack)
+        _pool.configure(limit=limit, spill=spill)
         allocator = _Allocator(cupy)
         cupy.cuda.set_allocator(allocator)
         allocator.settle()

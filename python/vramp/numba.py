@@ -17,9 +17,7 @@ _TOO_LATE = (
 )
 
 
-def install(
-    *, limit: Size | None = None, spill: Size | None = None, slack: Size | None = None
-) -> None:
+def install(*, limit: Size | None = None, spill: Size | None = None) -> None:
     """Replaces Numba's GPU memory manager, for the rest of the process. Opens no device.
 
     Call it before Numba first uses a GPU. From then on `cuda.close()` trims the pool, and leaves
@@ -28,7 +26,7 @@ def install(
     """
     with _lock:
         if "numba" in _pool.frameworks:
-            _pool.configure(limit=limit, spill=spill, slack=slack)
+            _pool.configure(limit=limit, spill=spill)
             return
         try:
             from numba import config, cuda
@@ -40,7 +38,7 @@ def install(
 
         if manager.has_context():
             raise InstallError(_TOO_LATE)
-        _pool.configure(limit=limit, spill=spill, slack=slack)
+        _pool.configure(limit=limit, spill=spill)
         cuda.set_memory_manager(manager.Manager)
         manager.protect_contexts()
         _pool.frameworks["numba"] = _pool.Framework(manager.current_device)

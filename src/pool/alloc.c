@@ -19,6 +19,7 @@ static void describe(vramp_pool *pool, const vr_call *call, size_t bytes, size_t
     request->reach = (vr_reach){VR_LANE_CLEAN, false};
     request->cannot_wait = pool->never_wait;
     request->view_refused = request->own_limit = request->sparing = request->spared = false;
+    request->apart = NULL;
     request->others_live = 0;
     request->block = (vr_block){0};
     request->fence = 0;
@@ -90,27 +91,18 @@ static vramp_status await_fence(vramp_pool *pool, const vr_call *call, const vr_
     if (!request->reach.any || vr_reaches(vr_without_wait(request),
                                           vr_heap_lane_of(&request->arena->heap, request->fence)))
         return VRAMP_OK;
-    vr_timeline *waiter = pool->pinned || vr_call_frozen(call) ? NULL : call->timeline;
-    void *handle = waiter ? call->stream->handle : NULL;
-    vramp_status status = VRAMP_OK;
-    const vr_mark *marks;
-    unsigned waits = 0;
-    vr_unlock(pool);
-    for (unsigned i = vr_fence_marks(&request->fence, &marks); i-- && status == VRAMP_OK;)
-        if (!vr_mark_is_captured(marks[i]))
-            status = vr_mark_wait(pool->timelines, marks[i], waiter, handle, &waits);
-    atomic_fetch_add(waiter ? &pool->stream_waits : &pool->host_waits, waits);
-    vr_lock(pool);
-    return status;
+    return vr_call_await(pool, call, request->fence);
 }
 
 /* With several streams, who owns which hole depends on all earlier steps, so no step would repeat
- * and each would need new views. A step is taken to begin where the most is free, and forgets them.
+ * and each would need new views. A step is taken to begin where the most is free, and forgets them;
+ * but not while there is room to keep streams apart.
  */
 static vramp_status take_without_wait(vramp_pool *pool, vr_request *request)
 {
     vr_heap *large = &pool->large.heap;
-    if (VR_UNLIKELY(pool->views_used && large->crest && large->free_bytes == large->crest)) {
+    if (VR_UNLIKELY(pool->views_used && large->crest && large->free_bytes == large->crest) &&
+        !vr_keeps_apart(pool)) {
         pool->views_used = false;
         vr_heap_forget_owners(large);
         if (pool->spilled)
@@ -123,8 +115,10 @@ static vramp_status serve(vramp_pool *pool, const vr_call *call, vr_request *req
 {
     for (;;) {
         vramp_status status = take_without_wait(pool, request);
-        if (status != VRAMP_OK)
+        if (status != VRAMP_OK) {
+            request->apart = vr_keeps_apart(pool) ? call : NULL;
             status = vr_place(pool, request);
+        }
         if (VR_UNLIKELY(status != VRAMP_OK))
             return vramp_status_is_out_of_memory(status)
                        ? report_failure(pool, call, request->bytes, status)

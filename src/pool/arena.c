@@ -117,7 +117,7 @@ static bool passed(const void *context, vr_fence fence)
 bool vr_arena_settle(vramp_pool *pool, vr_arena *arena)
 {
     bool slabs = vr_slabs_settle(pool, arena);
-    return vr_heap_settle(&arena->heap, passed, &(settling){pool, arena}) || slabs;
+    return vr_heap_refence(&arena->heap, passed, &(settling){pool, arena}, 0) || slabs;
 }
 
 void vr_poll(vramp_pool *pool)

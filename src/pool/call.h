@@ -75,6 +75,23 @@ static inline bool vr_call_frozen(const vr_call *call)
     return call->records && call->timeline && call->timeline->slot == VR_SLOT_LEGACY;
 }
 
+/* Drops the lock. Makes the call's stream wait for a fence; or the host, where no stream can. */
+static inline vramp_status vr_call_await(vramp_pool *pool, const vr_call *call, vr_fence fence)
+{
+    vr_timeline *waiter = pool->pinned || vr_call_frozen(call) ? NULL : call->timeline;
+    void *handle = waiter ? call->stream->handle : NULL;
+    vramp_status status = VRAMP_OK;
+    const vr_mark *marks;
+    unsigned waits = 0;
+    vr_unlock(pool);
+    for (unsigned i = vr_fence_marks(&fence, &marks); i-- && status == VRAMP_OK;)
+        if (!vr_mark_is_captured(marks[i]))
+            status = vr_mark_wait(pool->timelines, marks[i], waiter, handle, &waits);
+    atomic_fetch_add(waiter ? &pool->stream_waits : &pool->host_waits, waits);
+    vr_lock(pool);
+    return status;
+}
+
 static inline uint64_t vr_call_trace_name(const vr_call *call)
 {
     if (!call->stream)
@@ -94,8 +111,20 @@ static inline vramp_status vr_call_refuse_capture(const vr_call *call)
 
 /* With the lock: the counts and the trace. */
 
+static inline void vr_count_turn(vramp_pool *pool, unsigned lane)
+{
+    uint16_t moving = (uint16_t)lane;
+    for (size_t i = 0; i < VR_COUNT(pool->turns) && (i == 0 || moving != lane); i++) {
+        uint16_t next = pool->turns[i];
+        pool->turns[i] = moving;
+        moving = next;
+    }
+}
+
 static inline void vr_count_allocation(vramp_pool *pool, const vr_call *call, vr_block block)
 {
+    if (pool->overlap && call->timeline)
+        vr_count_turn(pool, call->timeline->slot);
     pool->live += (int64_t)block.bytes;
     pool->allocations++;
     pool->peak_live = vr_max(pool->peak_live, vr_live(pool));

@@ -113,9 +113,10 @@ vr_id vr_heap_carve(vr_heap *heap, vr_id from, uintptr_t address, size_t size);
 /* Frees a node. `fence` stays the caller's. */
 void vr_heap_give(vr_heap *heap, vr_id id, vr_fence fence);
 
-/* Cleans free bytes whose fences `passed` accepts, and says whether there were any. */
-typedef bool (*vr_passed_fn)(const void *context, vr_fence fence);
-bool vr_heap_settle(vr_heap *heap, vr_passed_fn passed, const void *context);
+/* Gives `mark`, which may be 0, to the free bytes that are not clean and whose fences `replaces`
+ * accepts. Says whether there were any. */
+typedef bool (*vr_fence_fn)(const void *context, vr_fence fence);
+bool vr_heap_refence(vr_heap *heap, vr_fence_fn replaces, const void *context, vr_mark mark);
 
 /* If several streams own free bytes, gives all those one fence, and so one lane: where a request
  * goes then depends on the live blocks alone, and not on who freed what. */

@@ -73,23 +73,23 @@ void vr_heap_visit(const vr_heap *heap, size_t least, vr_reach reach, vr_hole_fn
     }
 }
 
-bool vr_heap_settle(vr_heap *heap, vr_passed_fn passed, const void *context)
+bool vr_heap_refence(vr_heap *heap, vr_fence_fn replaces, const void *context, vr_mark mark)
 {
     vr_node *items = heap->nodes->items;
-    /* Cleaning moves nodes between lists, so they are noted first. Short of memory, fewer are. */
+    /* This moves nodes between lists, so they are noted first. Short of memory, fewer are. */
     VR_VECTOR(vr_id) ready = {0};
     for (unsigned lane = VR_LANE_MIXED; lane < heap->lanes.count; lane++)
         for (int parts = 0; parts < 2 && heap->lanes.items[lane]; parts++) {
             const vr_lane *lists = heap->lanes.items[lane];
             VR_EACH_LISTED (items, parts ? &lists->parts : &lists->holes, VR_GRAIN, id)
-                if (vr_is_free(items, id) && passed(context, items[id].fence) &&
+                if (vr_is_free(items, id) && replaces(context, items[id].fence) &&
                     vr_vector_room(&ready, 1))
                     ready.items[ready.count++] = id;
         }
     for (size_t i = 0; i < ready.count; i++) {
         vr_id id = ready.items[i];
-        if (vr_is_free(items, id) && passed(context, items[id].fence))
-            vr_heap_give(heap, vr_heap_carve(heap, id, items[id].address, items[id].size), 0);
+        if (vr_is_free(items, id) && replaces(context, items[id].fence))
+            vr_heap_give(heap, vr_heap_carve(heap, id, items[id].address, items[id].size), mark);
     }
     vr_free(ready.items);
     return ready.count != 0;

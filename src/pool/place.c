@@ -1,6 +1,6 @@
 /* The order in which the pool tries things, from the cheapest to the last resort:
  *   1. bytes that need no wait
- *   2. growth within the slack
+ *   2. growth within the slack; then, if the user asks for overlap, overlap.c
  *   3. other streams' bytes, behind a wait on the device
  *   4. an existing view
  *   5. a new view or growth, releasing other arenas' idle chunks to make room
@@ -75,8 +75,10 @@ static bool gains_little(vramp_pool *pool, const vr_request *request, size_t lac
     return vr_idle_bytes(pool, &pool->large).held <= vr_min(pool->held / 16, MOST_SPARED);
 }
 
-/* With supply_lock. Whenever the lock was dropped, others may have freed or taken, so it loops. */
-static vramp_status expand(vramp_pool *pool, vr_request *request, bool within_slack)
+/* With supply_lock. Whenever the lock was dropped, others may have freed or taken, so it loops.
+ * Unless `most_held` is SIZE_MAX, it releases nothing, and gives VR_MISS if that is too little. */
+static vramp_status expand(vramp_pool *pool, vr_request *request, bool within_slack,
+                           size_t most_held)
 {
     vr_arena *arena = request->arena;
     vr_reach reach = within_slack ? vr_without_wait(request) : request->reach;
@@ -99,6 +101,10 @@ static vramp_status expand(vramp_pool *pool, vr_request *request, bool within_sl
         }
         if (status != VR_MISS)
             return status;
+        if (needed > vr_subtract(most_held, pool->held))
+            return VR_MISS;
+        if (needed > room.bytes && most_held != SIZE_MAX)
+            return refuse(pool, request, &room);
         if (needed <= room.bytes) {
             status = vr_grow(pool, arena, site, frugal ? site.bytes : room.bytes);
             /* The driver may have enough for the request, if not for a chunk of the usual size. */
@@ -118,12 +124,18 @@ static vramp_status expand(vramp_pool *pool, vr_request *request, bool within_sl
     }
 }
 
-static vramp_status lock_and_expand(vramp_pool *pool, vr_request *request, bool within_slack)
+static vramp_status lock_and_expand(vramp_pool *pool, vr_request *request, bool within_slack,
+                                    size_t most_held)
 {
     vr_lock_supply(pool);
-    vramp_status status = expand(pool, request, within_slack);
+    vramp_status status = expand(pool, request, within_slack, most_held);
     vr_unlock_supply(pool);
     return status;
+}
+
+vramp_status vr_expand_within(vramp_pool *pool, vr_request *request, size_t most_held)
+{
+    return lock_and_expand(pool, request, false, most_held);
 }
 
 static bool slack_allows(const vramp_pool *pool, const vr_request *request)
@@ -154,14 +166,17 @@ static vramp_status attempt(vramp_pool *pool, vr_request *request)
     vr_arena *arena = request->arena;
     vramp_status status = request->reach.any ? VR_MISS : take_finished(pool, arena, request);
     if (status == VR_MISS && slack_allows(pool, request) &&
-        short_of_memory(status = lock_and_expand(pool, request, true)))
+        short_of_memory(status = lock_and_expand(pool, request, true, SIZE_MAX)))
         status = VR_MISS;
+    if (status == VR_MISS && request->apart)
+        status = vr_place_apart(pool, request->apart, request);
+    request->apart = NULL;
     if (status == VR_MISS && request->reach.any)
         status = vr_take(pool, arena, request, request->reach);
     if (status == VR_MISS && vr_has_views(pool, request))
         status = vr_view_take(pool, request, 0);
     if (status == VR_MISS)
-        status = lock_and_expand(pool, request, false);
+        status = lock_and_expand(pool, request, false, SIZE_MAX);
     /* A large block in the end of a small chunk could not be joined with the others once freed. */
     bool misfit = arena == &pool->large && request->shape.size < VR_CHUNK_UNIT;
     if (!short_of_memory(status) || arena->graph || misfit)
@@ -337,5 +352,7 @@ vramp_status vr_place(vramp_pool *pool, vr_request *request)
     if (pool->spill.limit)
         status = spill_more(pool, request, status);
     vr_caches_open(pool);
+    /* A request that is refused, such as a probe for the largest batch, leaves no crowd. */
+    pool->crowded &= !short_of_memory(status);
     return status;
 }

@@ -5,7 +5,8 @@
 #include "pool/spill.h"
 
 #define KNOWN_FLAGS                                                                                \
-    (VRAMP_POOL_PINNED | VRAMP_POOL_PLAIN | VRAMP_POOL_NEVER_WAIT | VRAMP_POOL_NO_SPILL)
+    (VRAMP_POOL_PINNED | VRAMP_POOL_PLAIN | VRAMP_POOL_NEVER_WAIT | VRAMP_POOL_NO_SPILL |          \
+     VRAMP_POOL_OVERLAP)
 
 /* Pools that share a shortcut evict each other from it, so each gets the least used one. */
 static atomic_uint shortcut_users[VR_SHORTCUTS];
@@ -146,6 +147,7 @@ vramp_status vramp_pool_create(vramp_device *device, const vramp_pool_options *o
         !(chosen.flags & (VRAMP_POOL_PINNED | VRAMP_POOL_PLAIN)) && device->driver.info.maps_chunks;
     pool->budget = pool->pinned ? &device->pinned : &device->memory;
     pool->fenced_caches = !vr_barrier_available();
+    pool->overlap = chosen.flags & VRAMP_POOL_OVERLAP;
     pool->slack = chosen.slack_bytes;
     pool->quarantine_bound = chosen.quarantine_bytes;
     pool->largest_chunk = chosen.largest_chunk_bytes;
@@ -217,7 +219,7 @@ vramp_status vramp_pool_trim(vramp_pool *pool, size_t keep_bytes)
 {
     VR_CHECK_HANDLE(pool, pool->device);
     vr_lock(pool);
-    pool->thrashing = false;
+    pool->thrashing = pool->crowded = false;
     pool->view_debt = 0;
     vramp_status status = pool->spilled ? trim_spill(pool) : VRAMP_OK;
     if (status == VRAMP_OK)
@@ -251,6 +253,7 @@ vramp_status vramp_pool_set_limit(vramp_pool *pool, size_t limit_bytes)
     pthread_mutex_lock(&pool->supply_lock);
     vr_lock(pool);
     pool->limit = limit;
+    pool->crowded = false;
     vr_unlock_supply(pool);
     vramp_status status = trim(pool, limit);
     vr_unlock(pool);

@@ -18,6 +18,7 @@ enum {
 
 typedef struct settings {
     char text[SETTINGS][64]; /* "": never set */
+    int64_t overlap;         /* as in the options */
 } settings;
 
 typedef struct entry {
@@ -86,9 +87,13 @@ static vramp_status apply(const settings *wanted, vramp_pool *pool)
         VR_TRY(vramp_pool_set_spill(pool, bytes[SPILL]));
     if (wanted->text[SLACK][0])
         VR_TRY(vramp_pool_set_slack(pool, bytes[SLACK]));
-    if (wanted->text[LIMIT][0])
-        VR_TRY(vramp_device_set_limit(pool->device, bytes[LIMIT]));
-    return bytes[LIMIT] ? vramp_pool_trim(pool, bytes[LIMIT]) : VRAMP_OK;
+    if (wanted->overlap)
+        VR_TRY(vramp_pool_set_overlap(pool, wanted->overlap > 0));
+    if (!wanted->text[LIMIT][0])
+        return VRAMP_OK;
+    VR_TRY(vramp_device_set_limit(pool->device, bytes[LIMIT]));
+    /* Also with no limit left, so that the pool finds that it has room again. */
+    return vramp_pool_trim(pool, bytes[LIMIT] ? bytes[LIMIT] : SIZE_MAX);
 }
 
 static vramp_status create(const char *name, vramp_pool **out)
@@ -96,7 +101,8 @@ static vramp_status create(const char *name, vramp_pool **out)
     vramp_device *device;
     VR_TRY(vramp_device_open(&(vramp_device_options){sizeof(vramp_device_options), .name = name},
                              &device));
-    vramp_pool_options options = {sizeof options, .quarantine_bytes = QUARANTINE_BYTES};
+    vramp_pool_options options = {sizeof options, .flags = VRAMP_POOL_OVERLAP,
+                                  .quarantine_bytes = QUARANTINE_BYTES};
     vramp_pool *pool;
     vramp_status status = vramp_pool_create(device, &options, &pool);
     vramp_device_close(device);
@@ -162,6 +168,8 @@ static vramp_status change(const settings *changes)
     for (unsigned i = 0; i < SETTINGS; i++)
         if (changes->text[i][0])
             memcpy(current.text[i], changes->text[i], sizeof current.text[i]);
+    if (changes->overlap)
+        current.overlap = changes->overlap;
     return VRAMP_OK;
 }
 
@@ -170,7 +178,7 @@ vramp_status vramp_shared_configure(const vramp_shared_options *options)
     vramp_shared_options chosen;
     VR_TRY(vr_sized_read(&chosen, sizeof chosen, options));
     const char *texts[SETTINGS] = {chosen.limit, chosen.spill, chosen.slack};
-    settings changes = {0};
+    settings changes = {.overlap = chosen.overlap};
     for (unsigned i = 0; i < SETTINGS; i++) {
         if (!texts[i])
             continue;

@@ -144,6 +144,9 @@ struct vramp_pool {
     vr_trace *trace;
     size_t limit; /* SIZE_MAX: none */
     size_t slack;
+    bool overlap;
+    bool crowded;      /* there has been no room for overlap since the last trim or new limit */
+    uint16_t turns[8]; /* the lanes of the streams that allocated last, the latest first */
 
     vr_arena large, small; /* the list of arenas is: large, any spill, small, graphs' */
     vr_slab *spare_slabs;
@@ -183,7 +186,8 @@ typedef struct vr_request {
     vr_shape shape; /* of the block, or of a new slab */
     vr_arena *arena;
     vr_reach reach;
-    bool cannot_wait; /* for others' bytes, even on the host */
+    bool cannot_wait;            /* for others' bytes, even on the host */
+    const struct vr_call *apart; /* its call, while keeping streams apart is still to be tried */
 
     /* What the slow steps have found out. */
     bool view_refused;
@@ -487,6 +491,21 @@ vramp_status vr_refuse_hopeless(const vramp_pool *pool, size_t bytes);
 /* Drops. Places a request that missed, by any means. The block is then live, but not yet counted.
  */
 vramp_status vr_place(vramp_pool *pool, vr_request *request);
+
+/* Drops. Places a request that may not wait in a view, or by growth until at most `most_held` bytes
+ * are held; or gives VR_MISS. Releases nothing to make room. */
+vramp_status vr_expand_within(vramp_pool *pool, vr_request *request, size_t most_held);
+
+/* ---- overlap.c ---- */
+
+static inline bool vr_keeps_apart(const vramp_pool *pool)
+{
+    return pool->overlap && !pool->crowded && !pool->spilled;
+}
+
+/* Drops. Places a request that missed without a wait for the streams that worked last, or gives
+ * VR_MISS. */
+vramp_status vr_place_apart(vramp_pool *pool, const struct vr_call *call, vr_request *request);
 
 /* ---- graph.c ---- */
 

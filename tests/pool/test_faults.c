@@ -149,6 +149,22 @@ static void play_with_spill(scene *s)
     works(s, vramp_pool_trim(f.pool, LIMIT));
 }
 
+/* The first turns leave the pool at twice its peak, so that the later ones inherit. */
+static void play_with_overlap(scene *s)
+{
+    vramp_stream *streams[] = {f.a, f.b, s->bare};
+    give(s, take(s, 16 * MIB, NULL), NULL);
+    OK(vramp_pool_reset_peaks(f.pool));
+    for (size_t turn = 0; turn < 6; turn++) {
+        size_t first = take(s, 4 * MIB, streams[turn % 3]);
+        give(s, take(s, 4 * MIB, streams[turn % 3]), streams[turn % 3]);
+        if (turn == 3)
+            works(s, vramp_pool_use(f.pool, s->blocks[first], f.b));
+        give(s, first, streams[turn % 3]);
+    }
+    give(s, take(s, 20 * MIB, f.a), f.a);
+}
+
 static bool run_scene(uint64_t flags, spy_fault fault)
 {
     scene s = {0};
@@ -159,7 +175,7 @@ static bool run_scene(uint64_t flags, spy_fault fault)
     open_pool_with(
         (vramp_pool_options){.limit_bytes = LIMIT - spill, .flags = flags, .spill_bytes = spill});
     spy_inject(fault);
-    (spill ? play_with_spill : play)(&s);
+    (spill ? play_with_spill : flags == VRAMP_POOL_OVERLAP ? play_with_overlap : play)(&s);
     bool met = spy_heal();
     OK(vramp_pool_check(f.pool));
     /* Plain chunks cannot be joined, so there a request of the scene is refused anyway. */
@@ -216,7 +232,8 @@ static bool run_lifetime(uint64_t flags, spy_fault fault)
 
 static void sweep(bool (*run)(uint64_t, spy_fault), bool in_driver, vramp_status status)
 {
-    static const uint64_t modes[] = {0, VRAMP_POOL_PLAIN, VRAMP_POOL_PINNED, SPILLS};
+    static const uint64_t modes[] = {0, VRAMP_POOL_PLAIN, VRAMP_POOL_PINNED, SPILLS,
+                                     VRAMP_POOL_OVERLAP};
     for (size_t i = 0; i < 2 * VR_COUNT(modes); i++) {
         spy_fault fault = {1, in_driver, i % 2, status};
         while (run(modes[i / 2], fault))

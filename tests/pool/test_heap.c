@@ -125,7 +125,7 @@ static void run(uint64_t seed)
         uint64_t what = random_below(&m.seed, 200);
         if (what == 0) {
             m.passed += random_below(&m.seed, m.ticket - m.passed + 1);
-            vr_heap_settle(&m.heap, has_passed, &m);
+            vr_heap_refence(&m.heap, has_passed, &m, 0);
         } else if (what == 1) {
             vr_heap_forget_owners(&m.heap);
         } else if (m.block_count && what < (step / 500 % 2 ? 130U : 70U)) {
@@ -138,7 +138,7 @@ static void run(uint64_t seed)
     while (m.block_count)
         give(&m, 0);
     m.passed = m.ticket;
-    vr_heap_settle(&m.heap, has_passed, &m);
+    vr_heap_refence(&m.heap, has_passed, &m, 0);
     REQUIRE(m.nodes.in_use == 1 && m.heap.free_bytes == GRAINS * VR_GRAIN);
     vr_heap_destroy(&m.heap);
     vr_free(m.nodes.items);

@@ -303,13 +303,9 @@ static void check_spilled(const block *b, bool promised)
     m.on_both += spilled && spilled < b->bytes;
 }
 
-static void allocate(bool promised)
+static void allocate_on(int stream, size_t bytes, bool promised)
 {
-    block b = {.bytes = random_size(&m.seed, random_below(&m.seed, 2) ? 32 * MIB : 64 * KIB),
-               .stream = (int)random_below(&m.seed, STREAMS + 1) - 1,
-               .declared = -1};
-    if (random_below(&m.seed, 40) == 0)
-        b.bytes = vr_max(LIMIT - touched_bytes(true), 1);
+    block b = {.bytes = bytes, .stream = stream, .declared = -1};
     size_t alignment = (size_t)256 << (random_below(&m.seed, 8) ? 0 : random_below(&m.seed, 14));
     vramp_status status = vramp_pool_alloc_aligned(f.pool, b.bytes, alignment, stream_at(b.stream),
                                                    (void **)&b.address);
@@ -332,6 +328,15 @@ static void allocate(bool promised)
             REQUIRE(!same_bytes(&u->bytes, &m.uses.items[i].bytes) ||
                     u->time <= known.of[u->stream]);
     m.blocks[m.count++] = b;
+}
+
+static void allocate(bool promised)
+{
+    size_t bytes = random_size(&m.seed, random_below(&m.seed, 2) ? 32 * MIB : 64 * KIB);
+    int stream = (int)random_below(&m.seed, STREAMS + 1) - 1;
+    if (random_below(&m.seed, 40) == 0)
+        bytes = vr_max(LIMIT - touched_bytes(true), 1);
+    allocate_on(stream, bytes, promised);
 }
 
 static void work_on(const block *b, int stream)
@@ -388,9 +393,21 @@ static void step(bool promised)
     OK(vramp_pool_check(f.pool));
 }
 
+/* Far from the limit, and with most bytes free between turns: this is when streams inherit. */
+static void take_turn(int stream)
+{
+    for (uint64_t count = 1 + random_below(&m.seed, 6); m.count < count;)
+        allocate_on(stream, MIB / 2 + random_below(&m.seed, 5 * MIB), true);
+    if (random_below(&m.seed, 8) == 0)
+        declare(&m.blocks[0]);
+    while (m.count)
+        release_block(random_below(&m.seed, m.count));
+    OK(vramp_pool_check(f.pool));
+}
+
 static void run(uint64_t seed, size_t spill)
 {
-    bool never_wait = seed % 4 == 3;
+    bool never_wait = seed % 4 == 3, overlap = seed % 3 == 0;
     vramp_stream *owner;
     print_message("seed %u\n", (unsigned)seed);
     memset(&m, 0, sizeof m);
@@ -406,10 +423,13 @@ static void run(uint64_t seed, size_t spill)
     OK(vramp_stream_wrap(f.device, vramp_stream_handle(owner), VRAMP_STREAM_BARE,
                          &m.streams[STREAMS - 1]));
     open_pool_with((vramp_pool_options){.slack_bytes = seed % 3 * 16 * MIB,
-                                        .flags = never_wait ? VRAMP_POOL_NEVER_WAIT : 0,
+                                        .flags = (never_wait ? VRAMP_POOL_NEVER_WAIT : 0) |
+                                                 (overlap ? VRAMP_POOL_OVERLAP : 0),
                                         .spill_bytes = spill});
     if (spill && seed % 2 == 0)
         OK(vramp_peak_begin(f.pool, &m.uncached));
+    for (int i = 0; overlap && !never_wait && i < 200; i++)
+        take_turn(i % STREAMS);
     for (int i = 0; i < (spill && SANITIZED ? 800 : 2500); i++)
         step(!never_wait);
     REQUIRE(!never_wait || m.in_views == 0);

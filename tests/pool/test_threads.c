@@ -112,12 +112,15 @@ static void meddle(void)
 static void threads_share_a_tight_pool(void **state)
 {
     (void)state;
-    /* The second round is as on a kernel without membarrier. In the third, a quarter is spill. */
+    /* The second round is as on a kernel without membarrier, and with overlap. In the third, a
+     * quarter is spill. */
     for (int round = 0; round < 3; round++) {
         pthread_t threads[THREADS];
         uint64_t seed = 0;
         size_t spill = round == 2 ? 8 * MIB : 0;
-        open_pool_with((vramp_pool_options){.limit_bytes = 32 * MIB - spill, .spill_bytes = spill});
+        open_pool_with((vramp_pool_options){.limit_bytes = 32 * MIB - spill,
+                                            .flags = round == 1 ? VRAMP_POOL_OVERLAP : 0,
+                                            .spill_bytes = spill});
         f.pool->fenced_caches |= round == 1;
         shared.working = THREADS;
         for (uintptr_t i = 0; i < THREADS; i++)

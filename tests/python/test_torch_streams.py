@@ -17,6 +17,9 @@ def kernels(torch):
     load_kernels()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
+    vramp.configure(overlap=False)  # or another stream would not be given the bytes at all
+    yield
+    vramp.configure(overlap=True)
 
 
 class OwnStream:
@@ -64,6 +67,17 @@ def test_p5_another_stream_takes_freed_memory_in_order(torch, size):
     overwrite(torch, size, second)
     assert not first.query()
     assert_filled(torch, result, 7)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_a_side_stream_does_not_wait_for_the_main_ones_work(torch, size):
+    vramp.configure(overlap=True)
+    main, side = torch.cuda.current_stream(), torch.cuda.Stream()
+    hold_current_stream()
+    overwrite(torch, size, main)
+    overwrite(torch, size, side)
+    side.synchronize()
+    assert not main.query()
 
 
 @pytest.mark.parametrize("external", [False, True])

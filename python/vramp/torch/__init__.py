@@ -37,9 +37,7 @@ def _load() -> ctypes.CDLL:
     return adapter
 
 
-def install(
-    *, limit: Size | None = None, spill: Size | None = None, slack: Size | None = None
-) -> None:
+def install(*, limit: Size | None = None, spill: Size | None = None) -> None:
     """Replaces PyTorch's GPU allocator, for the rest of the process. Opens no device.
 
     Call it before the first GPU tensor. The first call with each PyTorch compiles an adapter, which
@@ -48,7 +46,7 @@ def install(
     """
     with _lock:
         if "torch" in _pool.frameworks:
-            _pool.configure(limit=limit, spill=spill, slack=slack)
+            _pool.configure(limit=limit, spill=spill)
             return
         try:
             import torch
@@ -57,7 +55,7 @@ def install(
         if os.environ.get(_REGISTER_ALL, "0").lower() in ("1", "y", "yes", "t", "true"):
             raise InstallError(f"vramp cannot serve {_REGISTER_ALL}: unset it")
         adapter = _load()
-        _pool.configure(limit=limit, spill=spill, slack=slack)
+        _pool.configure(limit=limit, spill=spill)
         _check(adapter.vramp_torch_install(), InstallError)
         # Older NCCL registers only the first chunk of a buffer that a graph uses.
         os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
