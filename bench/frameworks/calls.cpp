@@ -24,6 +24,7 @@ c10::DataPtr allocate(size_t bytes)
 class Workload
 {
   public:
+    // NOLINTNEXTLINE(cert-msc51-cpp): every allocator is to get the same requests
     Workload(size_t smallest, size_t largest, size_t live)
         : smallest_(static_cast<double>(smallest)),
           range_(static_cast<double>(largest) / smallest_), blocks_(live)
@@ -67,7 +68,7 @@ class Workload
     double smallest_;
     double range_;
     std::vector<c10::DataPtr> blocks_;
-    std::mt19937_64 random_; // The default seed, so that every allocator gets the same requests.
+    std::mt19937_64 random_;
 };
 
 } // namespace

@@ -125,7 +125,8 @@ static inline bool belong_together(const vr_heap *heap, vr_fence a, vr_fence b)
 {
     if (heap->tickets_apart)
         return a == b;
-    return vr_fence_alike(a, b) || (vr_fence_is_set(a) && vr_fence_is_set(b));
+    return vr_fence_alike(a, b) ||
+           (vr_fence_is_set(a) && vr_fence_is_set(b) && (a == b || !heap->sets_apart));
 }
 
 /* ---- Runs ---- */

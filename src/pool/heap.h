@@ -44,6 +44,7 @@ typedef struct vr_heap {
     /* Set for requests that take only what has passed: merging would renew an old ticket for ever.
      */
     bool tickets_apart;
+    bool sets_apart; /* the same, but only for bytes that several streams have used */
 } vr_heap;
 
 /* Which free bytes a request may have: the clean ones and one lane's, or any. */

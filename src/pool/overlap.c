@@ -92,6 +92,16 @@ static bool bequeathed(const void *context, vr_fence fence)
     return fence && !vr_fence_alike(fence, b->own);
 }
 
+/* Drops. 0 if there is none to be had. */
+static vr_mark own_mark(vramp_pool *pool, const vr_call *call)
+{
+    vr_mark mark;
+    vr_unlock(pool);
+    vramp_status status = vr_call_mark(pool, call, &mark);
+    vr_lock(pool);
+    return status == VRAMP_OK ? mark : 0;
+}
+
 /* Drops. Says whether the call's stream has gained anything. */
 static bool inherit(vramp_pool *pool, const vr_call *call)
 {
@@ -99,14 +109,10 @@ static bool inherit(vramp_pool *pool, const vr_call *call)
     vr_heap_visit(&pool->large.heap, VR_GRAIN, (vr_reach){.any = true}, count_hole, &c);
     bequest b = {c.fence, 0};
     /* If one stream had nearly all, the next could only wait for it, and so on for ever. */
-    bool gained = c.bytes && c.own + c.bytes <= c.all - c.all / 4 &&
-                  vr_call_await(pool, call, b.awaited) == VRAMP_OK;
-    if (gained) {
-        vr_unlock(pool);
-        gained = vr_call_mark(pool, call, &b.own) == VRAMP_OK;
-        vr_lock(pool);
-    }
-    gained = gained && vr_heap_refence(&pool->large.heap, bequeathed, &b, b.own);
+    if (c.bytes && c.own + c.bytes <= c.all - c.all / 4 &&
+        vr_call_await(pool, call, b.awaited) == VRAMP_OK)
+        b.own = own_mark(pool, call);
+    bool gained = b.own && vr_heap_refence(&pool->large.heap, bequeathed, &b, b.own);
     vr_fence_clear(&b.awaited);
     return gained;
 }
@@ -128,13 +134,34 @@ static vramp_status take_own(vramp_pool *pool, vr_request *request)
     return status == VR_MISS ? vr_expand_within(pool, request, 0) : status;
 }
 
+static bool shared_and_finished(const void *pool, vr_fence fence)
+{
+    const vramp_pool *p = pool;
+    return vr_fence_is_set(fence) && vr_arena_fence_passed(p, &p->large, fence);
+}
+
+/* Blocks that passed between streams go to the one that asks. If they became anyone's, the stream
+ * that reads batches would take them bit by bit, and the one that fetches would grow for ever. */
+static vramp_status take_finished(vramp_pool *pool, const vr_call *call, vr_request *request)
+{
+    request->arena->heap.sets_apart = true;
+    vr_poll(pool);
+    vr_mark own = own_mark(pool, call);
+    vramp_status status = VR_MISS;
+    if (vr_heap_refence(&request->arena->heap, shared_and_finished, pool, own))
+        status = vr_block_take(pool, request->arena, request, request->reach);
+    if (status == VR_MISS && vr_arena_settle(pool, request->arena))
+        status = take_own(pool, request);
+    return status;
+}
+
 static vramp_status place(vramp_pool *pool, const vr_call *call, vr_request *request)
 {
     vramp_status status = take_own(pool, request);
     if (status == VR_MISS && pool->held < most_held(pool, request)) {
-        vr_poll(pool);
-        vr_arena_settle(pool, request->arena);
-        status = vr_expand_within(pool, request, most_held(pool, request));
+        status = take_finished(pool, call, request);
+        if (status == VR_MISS)
+            status = vr_expand_within(pool, request, most_held(pool, request));
     }
     /* Bounded, since other threads may free as fast as this inherits. */
     size_t tries = request->arena == &pool->large ? VR_COUNT(pool->turns) : 0;

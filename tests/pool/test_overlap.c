@@ -132,6 +132,30 @@ static void streams_that_take_turns_share_two_sets_of_bytes(void **state)
         vramp_stream_close(streams[i]);
 }
 
+/* `a` fetches batches, and `b` works on them, at times far behind. If `b` got the bytes of finished
+ * batches, `a` would need new ones for ever. */
+static void a_stream_that_feeds_another_stops_growing(void **state)
+{
+    (void)state;
+    open_pool(0, VRAMP_POOL_OVERLAP);
+    for (int burst = 0; burst < 30; burst++) {
+        hold *h = hold_stream(f.b);
+        for (int step = 0; step < 3; step++) {
+            void *work[12], *batch = alloc_on(4 * MIB, f.a);
+            for (size_t i = 0; i < VR_COUNT(work); i++)
+                work[i] = alloc_on(4 * MIB, f.b);
+            for (size_t i = 0; i < VR_COUNT(work); i++)
+                free_on(work[i], f.b);
+            OK(vramp_pool_use(f.pool, batch, f.b));
+            free_on(batch, f.a);
+        }
+        hold_release(h);
+        OK(vramp_stream_synchronize(f.b));
+    }
+    /* Events are recorded on need, so a burst's batches may seem busy during the next. */
+    REQUIRE(stats().held_bytes <= (12 + 2 * 3) * (4 * MIB));
+}
+
 static atomic_int faults;
 
 static void *take_turns(void *context)
@@ -178,6 +202,7 @@ int main(void)
         TEST(the_limit_and_the_switch_come_first),
         TEST(a_request_that_fails_does_not_end_the_overlap),
         TEST(streams_that_take_turns_share_two_sets_of_bytes),
+        TEST(a_stream_that_feeds_another_stops_growing),
         TEST(threads_inherit_side_by_side),
     };
     fixture_require_device();

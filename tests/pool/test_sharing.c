@@ -159,7 +159,7 @@ static void all_who_ask_share_one_pool_and_its_settings(void **state)
     REQUIRE(!pools[0] && message_has("less than one chunk") && !vramp_shared_pool_at(0));
     OK(configure("64MiB", NULL));
     for (size_t i = 0; i < VR_COUNT(pools); i++)
-        pthread_create(&threads[i], NULL, get_shared, &pools[i]);
+        REQUIRE(pthread_create(&threads[i], NULL, get_shared, &pools[i]) == 0);
     for (size_t i = 0; i < VR_COUNT(pools); i++) {
         pthread_join(threads[i], NULL);
         REQUIRE(pools[i] && pools[i] == vramp_shared_pool_at(0) && !vramp_shared_pool_at(1));

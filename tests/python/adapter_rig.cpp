@@ -170,7 +170,7 @@ const char *rig_problem()
     {                                                                                              \
         return guarded([&] { return __VA_ARGS__; });                                               \
     }
-#define POINTER(number) reinterpret_cast<void *>(number)
+#define POINTER(number) (reinterpret_cast<void *>(number))
 #define POOL(number) here(), c10::cuda::MempoolId_t(0, number)
 #define STAT(field) caching::getDeviceStats(here()).field
 

@@ -97,11 +97,13 @@ class Gpu
     {
         const Stream &current = streams.current();
         bool capturing = private_pools.capturing();
+        Deferred::Users users = record.recorded ? deferred.take_users(address) : Deferred::Users();
+        bool known = &current == record.stream ||
+                     std::find(users.begin(), users.end(), &current) != users.end();
         // PyTorch's own allocator keeps a block for the stream that allocated it, and programs rely
         // on that: they use it elsewhere, free it there, and join the streams later.
-        if (&current != record.stream && !(capturing && current.capturing()))
+        if (!known && !(capturing && current.capturing()))
             vramp_pool_use(pool, address, current.wrapper);
-        Deferred::Users users = record.recorded ? deferred.take_users(address) : Deferred::Users();
         if (users.empty()) {
             give_to_pool(address, record);
         } else if (!capturing) {
