@@ -1,5 +1,6 @@
 """CuPy on the shared pool."""
 
+import contextlib
 import ctypes
 import functools
 import gc
@@ -11,6 +12,7 @@ from typing import Any
 
 from vramp import _block, _pool
 from vramp._errors import CaptureError, InstallError, OutOfMemoryError
+from vramp._graphs import Capture
 from vramp._library import lib
 from vramp._sizes import Size
 
@@ -39,13 +41,40 @@ def _out_of_memory(*args: object) -> Exception:
     return _out_of_memory_class()(*args)
 
 
-def _graph_list(stream: Any) -> list[object] | None:
-    """While CuPy captures a stream, the objects that will live as long as the graph."""
-    return getattr(stream, "_graph_host_funcargs", None)
+def _watch_captures(cuda: Any) -> None:
+    """Tells the pool of each capture. CuPy has no hook for that."""
+    base = next(kind for kind in cuda.Stream.__mro__ if "begin_capture" in vars(kind))
+    begin, end = base.begin_capture, base.end_capture
+    for_good: list[object] = []
+
+    @functools.wraps(begin)
+    def begin_capture(stream: Any, *args: Any, **kwargs: Any) -> None:
+        if stream.ptr < _PER_THREAD or "_vramp_capture" in vars(stream):
+            begin(stream, *args, **kwargs)  # refuses
+            return
+        device = stream.device_id if stream.device_id >= 0 else cuda.runtime.getDevice()
+        stream._vramp_capture = Capture(_pool.of_gpu(device), stream.ptr)
+        try:
+            begin(stream, *args, **kwargs)
+        except BaseException:
+            del stream._vramp_capture
+            raise
+        # CuPy hands this list to the graph, to be kept as long as that is.
+        getattr(stream, "_graph_host_funcargs", for_good).append(stream._vramp_capture)
+
+    @functools.wraps(end)
+    def end_capture(stream: Any) -> Any:
+        try:
+            return end(stream)
+        finally:
+            if "_vramp_capture" in vars(stream):
+                vars(stream).pop("_vramp_capture").end()
+
+    base.begin_capture, base.end_capture = begin_capture, end_capture
 
 
 class _Owner:
-    """Frees a block when the last array, or graph, lets go of it."""
+    """Frees a block when the last array lets go of it."""
 
     __slots__ = ("address", "allocator", "device", "pid", "pool", "stream", "thread")
 
@@ -56,9 +85,8 @@ class _Owner:
         self.pool = pool
         self.device = device
         self.address = address
-        self.stream = stream  # None: any stream may be using the block
-        per_thread = stream is not None and stream.ptr == _PER_THREAD
-        self.thread = allocator.thread() if per_thread else None
+        self.stream = stream
+        self.thread = allocator.thread() if stream.ptr == _PER_THREAD else None
         self.pid = os.getpid()
 
     # The defaults, since globals are gone when the interpreter exits.
@@ -76,25 +104,21 @@ class _Allocator:
         self._cuda = cupy.cuda
         self._own_pool = cupy.get_default_memory_pool()
         self._local = threading.local()
-        self._captured: dict[int, Any] = {}  # by id, the streams that CuPy was seen to capture
-        self._unordered: list[tuple[_pool.Pool, int]] = []  # frees that await a capture's end
-        self._for_good: list[object] = []  # for graphs whose end we cannot see
-        os.register_at_fork(after_in_child=self._unordered.clear)
 
     def __call__(self, nbytes: int) -> Any:
         if nbytes < 0:
             raise OverflowError(f"cannot allocate {nbytes} bytes")  # the type that CuPy raises
         cuda = self._cuda
         device = cuda.runtime.getDevice()
-        owner = self._take(device, nbytes) if nbytes else None
-        memory = cuda.UnownedMemory(owner.address if owner else 0, nbytes, owner, device)
+        address, owner = self._take(device, nbytes) if nbytes else (0, None)
+        memory = cuda.UnownedMemory(address, nbytes, owner, device)
         # In a dead cycle the collector runs finalizers in any order: it could destroy the stream
         # before our free, or free the block before another finalizer has done with the array.
         if gc.is_tracked(memory):
             _untrack(memory)
         return cuda.MemoryPointer(memory, 0)
 
-    def _take(self, device: int, nbytes: int) -> _Owner:
+    def _take(self, device: int, nbytes: int) -> tuple[int, _Owner | None]:
         pool = _pool.of_gpu(device)
         stream = self._cuda.get_current_stream(device)
         try:
@@ -107,16 +131,15 @@ class _Allocator:
         except OutOfMemoryError as error:
             raise _out_of_memory(*error.args) from None
 
-    def _take_on(self, pool: _pool.Pool, device: int, nbytes: int, stream: Any) -> _Owner:
+    def _take_on(
+        self, pool: _pool.Pool, device: int, nbytes: int, stream: Any
+    ) -> tuple[int, _Owner | None]:
         try:
             address = _block.take(pool, nbytes, pool.stream(stream.ptr))
         except CaptureError:
-            self._note_capture(stream)
-        else:
-            return _Owner(self, pool, device, address, stream)
-        owner = _Owner(self, pool, device, _block.take(pool, nbytes), None)
-        self._give_to_graph(stream, owner)
-        return owner
+            # Another library is capturing, and nothing will tell us of that graph's end.
+            return _block.take(pool, nbytes), None
+        return address, _Owner(self, pool, device, address, stream)
 
     def thread(self) -> object:
         """A token for the calling thread. Its id will not do: a later thread may get the same."""
@@ -124,24 +147,18 @@ class _Allocator:
 
     def free(self, owner: _Owner) -> None:
         pool, address, own = owner.pool, owner.address, owner.stream
-        current = asked = self._cuda.get_current_stream(owner.device)
-        ordered = own is not None and self._reachable(owner, current)
-        try:
-            # Before an unordered free, this finds out whether the stream is being captured.
+        current = self._cuda.get_current_stream(owner.device)
+        ordered = self._reachable(owner, current)
+        # A block that is freed in another library's capture is never reused.
+        with contextlib.suppress(CaptureError):
             if not ordered or own.ptr != current.ptr:
                 stream = pool.stream(current.ptr)
                 lib.vramp_pool_use(pool.handle, address, stream.wrapper)
             if ordered:
-                asked, stream = own, pool.stream(own.ptr)
+                stream = pool.stream(own.ptr)
                 lib.vramp_pool_free_async(pool.handle, address, stream.wrapper)
-        except CaptureError:
-            self._note_capture(asked)
-            self._give_to_graph(asked, _Owner(self, pool, owner.device, address, None))
-            return
-        if not ordered:
-            self._unordered.append((pool, address))
-        if self._unordered:
-            self._free_unordered()
+            else:
+                lib.vramp_pool_free_unordered(pool.handle, address)
 
     def _reachable(self, owner: _Owner, current: Any) -> bool:
         """Whether the handle of the block's stream still means that stream."""
@@ -153,49 +170,18 @@ class _Allocator:
         foreign = getattr(own, "_foreign_stream_ref", None)
         return isinstance(own, self._cuda.Stream) and foreign is None
 
-    def _note_capture(self, stream: Any) -> None:
-        if id(stream) not in self._captured and _graph_list(stream) is not None:
-            self._capturing()  # lets go of the streams of past captures
-            self._captured[id(stream)] = stream
-
-    def _give_to_graph(self, stream: Any, owner: _Owner) -> None:
-        """Every launch uses the block again. The pool cannot see to that: it was not told."""
-        kept = _graph_list(stream)
-        (self._for_good if kept is None else kept).append(owner)
-
-    def _capturing(self) -> bool:
-        for key, stream in self._captured.copy().items():
-            if _graph_list(stream) is None:
-                self._captured.pop(key, None)
-        return bool(self._captured)
-
-    def _free_unordered(self) -> bool:
-        """Such a free may wait for the device, which would ruin a capture. Says if it did any."""
-        freed = False
-        while self._unordered and not self._capturing():
-            try:
-                pool, address = self._unordered.pop()
-            except IndexError:  # another thread was faster
-                break
-            lib.vramp_pool_free_unordered(pool.handle, address)
-            freed = True
-        return freed
-
-    def _empty_own_pool(self) -> bool:
-        """Arrays from before `install` go back to CuPy's pool. Says if it had any idle."""
-        # Its methods serve the current device alone, and would start the driver. It holds a tuple
-        # with a pool for each device, once it has been used.
-        tuples = [item for item in gc.get_referents(self._own_pool) if isinstance(item, tuple)]
-        freed = False
-        for pool in (pool for pools in tuples for pool in pools):
-            before = pool.total_bytes()
-            pool.free_all_blocks()
-            freed |= pool.total_bytes() < before
-        return freed
-
     def settle(self) -> bool:
-        """Gives up all that is held back. Says if there was anything."""
-        return not self._capturing() and self._free_unordered() | self._empty_own_pool()
+        """Arrays from before `install` go back to CuPy's pool. Says if it had any idle."""
+        # Its methods serve the current device alone, and would start the driver. Once used, it has
+        # a pool for each device: in a tuple, or before CuPy 14 in a dict.
+        freed = False
+        for item in gc.get_referents(self._own_pool):
+            pools = tuple(item.values()) if isinstance(item, dict) else item
+            for pool in pools if isinstance(pools, tuple) else ():
+                before = pool.total_bytes()
+                pool.free_all_blocks()
+                freed |= pool.total_bytes() < before
+        return freed
 
     def current_device(self) -> int | None:
         try:
@@ -229,5 +215,6 @@ def install(*, limit: Size | None = None, spill: Size | None = None) -> None:
         _pool.configure(limit=limit, spill=spill)
         allocator = _Allocator(cupy)
         cupy.cuda.set_allocator(allocator)
+        _watch_captures(cupy.cuda)
         allocator.settle()
         _pool.frameworks["cupy"] = _pool.Framework(allocator.current_device, allocator.settle)

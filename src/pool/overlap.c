@@ -140,15 +140,16 @@ static bool shared_and_finished(const void *pool, vr_fence fence)
     return vr_fence_is_set(fence) && vr_arena_fence_passed(p, &p->large, fence);
 }
 
-/* Blocks that passed between streams go to the one that asks. If they became anyone's, the stream
- * that reads batches would take them bit by bit, and the one that fetches would grow for ever. */
-static vramp_status take_finished(vramp_pool *pool, const vr_call *call, vr_request *request)
+/* Blocks that passed between streams go to the one that asks, until another would have to grow. If
+ * they became anyone's, the stream that reads batches would take them bit by bit, and the one that
+ * fetches would grow for ever. */
+static vramp_status take_finished(vramp_pool *pool, vr_request *request)
 {
     request->arena->heap.sets_apart = true;
     vr_poll(pool);
-    vr_mark own = own_mark(pool, call);
+    vr_mark passed = vr_mark_of(request->reach.lane, 0);
     vramp_status status = VR_MISS;
-    if (vr_heap_refence(&request->arena->heap, shared_and_finished, pool, own))
+    if (vr_heap_refence(&request->arena->heap, shared_and_finished, pool, passed))
         status = vr_block_take(pool, request->arena, request, request->reach);
     if (status == VR_MISS && vr_arena_settle(pool, request->arena))
         status = take_own(pool, request);
@@ -159,7 +160,7 @@ static vramp_status place(vramp_pool *pool, const vr_call *call, vr_request *req
 {
     vramp_status status = take_own(pool, request);
     if (status == VR_MISS && pool->held < most_held(pool, request)) {
-        status = take_finished(pool, call, request);
+        status = take_finished(pool, request);
         if (status == VR_MISS)
             status = vr_expand_within(pool, request, most_held(pool, request));
     }

@@ -339,6 +339,7 @@ vramp_status vr_place(vramp_pool *pool, vr_request *request)
 {
     VR_TRY(vr_refuse_hopeless(pool, request->bytes));
     vr_caches_drain_abandoned(pool);
+    bool crowded = pool->crowded;
     request->sparing = pool->spill.arena.held && !request->arena->graph;
     vramp_status status = attempt(pool, request);
     if (short_of_memory(status) && request->sparing)
@@ -353,6 +354,6 @@ vramp_status vr_place(vramp_pool *pool, vr_request *request)
         status = spill_more(pool, request, status);
     vr_caches_open(pool);
     /* A request that is refused, such as a probe for the largest batch, leaves no crowd. */
-    pool->crowded &= !short_of_memory(status);
+    pool->crowded &= crowded || !short_of_memory(status);
     return status;
 }

@@ -89,11 +89,21 @@ static vramp_status apply(const settings *wanted, vramp_pool *pool)
         VR_TRY(vramp_pool_set_slack(pool, bytes[SLACK]));
     if (wanted->overlap)
         VR_TRY(vramp_pool_set_overlap(pool, wanted->overlap > 0));
-    if (!wanted->text[LIMIT][0])
-        return VRAMP_OK;
-    VR_TRY(vramp_device_set_limit(pool->device, bytes[LIMIT]));
-    /* Also with no limit left, so that the pool finds that it has room again. */
-    return vramp_pool_trim(pool, bytes[LIMIT] ? bytes[LIMIT] : SIZE_MAX);
+    if (wanted->text[LIMIT][0])
+        VR_TRY(vramp_device_set_limit(pool->device, bytes[LIMIT]));
+    return VRAMP_OK;
+}
+
+/* Without the lock, since it may wait for streams. With no limit left it releases nothing, but
+ * the pools find that they have room again. */
+static vramp_status trim_to_limits(void)
+{
+    vramp_pool *pool;
+    for (size_t i = 0; (pool = vramp_shared_pool_at(i)) != NULL; i++) {
+        size_t limit = atomic_load(&pool->budget->limit);
+        VR_TRY(vramp_pool_trim(pool, limit ? limit : SIZE_MAX));
+    }
+    return VRAMP_OK;
 }
 
 static vramp_status create(const char *name, vramp_pool **out)
@@ -192,7 +202,7 @@ vramp_status vramp_shared_configure(const vramp_shared_options *options)
     enter();
     vramp_status status = change(&changes);
     unlock();
-    return status;
+    return status == VRAMP_OK && chosen.limit ? trim_to_limits() : status;
 }
 
 vramp_status vramp_shared_tag(const char *label)

@@ -39,6 +39,8 @@ static vramp_status bound_from_environment(const vramp_pool *pool, size_t *bytes
 /* With both locks, or before the pool is shared. Once in the list, the arena stays. */
 static vramp_status set_bound(vramp_pool *pool, size_t bytes)
 {
+    if (bytes && pool->spill.forbidden)
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "spill_bytes contradicts VRAMP_POOL_NO_SPILL");
     if (bytes && !pool->mapped)
         return vr_fail(VRAMP_ERROR_ARGUMENT, "%s",
                        pool->pinned ? "a pinned pool cannot spill: it is in host memory already"
@@ -68,10 +70,8 @@ static vramp_status set_bound(vramp_pool *pool, size_t bytes)
 vramp_status vr_spill_configure(vramp_pool *pool, const vramp_pool_options *options)
 {
     size_t bytes = options->spill_bytes;
-    bool forbidden = options->flags & VRAMP_POOL_NO_SPILL;
-    if (bytes && forbidden)
-        return vr_fail(VRAMP_ERROR_ARGUMENT, "spill_bytes contradicts VRAMP_POOL_NO_SPILL");
-    if (!bytes && !forbidden && pool->mapped)
+    pool->spill.forbidden = options->flags & VRAMP_POOL_NO_SPILL;
+    if (!bytes && !pool->spill.forbidden && pool->mapped)
         VR_TRY(bound_from_environment(pool, &bytes));
     return set_bound(pool, bytes);
 }

@@ -117,6 +117,7 @@ struct vramp_peak {
 typedef struct vr_spill {
     vr_arena arena; /* in the pool's list once there has been a limit */
     size_t limit, peak;
+    bool forbidden;
     int64_t review_at;    /* by vr_spill_clock */
     const char *ram_root; /* for vr_ram_available; NULL: do not ask */
 } vr_spill;

@@ -127,7 +127,7 @@ static vramp_status begin(vramp_pool *pool, vr_trace *trace, vr_trace_name name,
     if (!trace->error)
         return VRAMP_OK;
     pool->trace = NULL;
-    close(trace->file);
+    vr_trace_file_close(trace->file);
     return file_error("write", trace->path, trace->error);
 }
 
@@ -186,7 +186,7 @@ vramp_status vramp_trace_stop(vramp_pool *pool)
     vr_unlock(pool);
     if (!trace)
         return VRAMP_OK;
-    int error = close(trace->file) != 0 && !trace->error ? errno : trace->error;
+    int error = vr_trace_file_close(trace->file) != 0 && !trace->error ? errno : trace->error;
     vr_free(trace);
     return error ? file_error("write", "the whole trace", error) : VRAMP_OK;
 }

@@ -6,8 +6,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define MOST_NUMBERED 256
 
 /* As torchrun, Open MPI, MPICH and srun tell it; -1 in a job of one process. */
 static int rank(void)
@@ -51,21 +54,15 @@ static bool expand(vr_trace_name name, bool with_id, char path[PATH_MAX])
     return false;
 }
 
-/* A forked child inherits no lock of this kind. A file system that has none refuses nobody. */
-static bool taken_by_another(int file)
-{
-    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-    return fcntl(file, F_SETLK, &whole) != 0 && (errno == EAGAIN || errno == EACCES);
-}
-
-/* Fails with EBUSY if another process is tracing to it. */
+/* Fails with EBUSY if another pool, of any process, is tracing to it. A file system that has no
+ * locks refuses nobody. */
 static int claim(const char *path)
 {
     struct stat kind;
     int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666), error = 0;
     if (file < 0 || (fstat(file, &kind) == 0 && !S_ISREG(kind.st_mode)))
         return file;
-    if (taken_by_another(file))
+    if (flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         error = EBUSY;
     else if (ftruncate(file, 0) != 0)
         error = errno;
@@ -86,5 +83,13 @@ int vr_trace_file_open(vr_trace_name name, char path[PATH_MAX])
         return claim(name.pattern);
     }
     int file = expand(name, false, path) ? claim(path) : -1;
-    return file < 0 && errno == EBUSY && expand(name, true, path) ? claim(path) : file;
+    for (; file < 0 && errno == EBUSY && name.number <= MOST_NUMBERED; name.number++)
+        file = expand(name, true, path) ? claim(path) : -1;
+    return file;
+}
+
+int vr_trace_file_close(int file)
+{
+    flock(file, LOCK_UN); /* or forked children would keep the lock */
+    return close(file);
 }

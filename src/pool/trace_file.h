@@ -14,5 +14,6 @@ typedef struct vr_trace_name {
 
 /* Returns the emptied file, or -1 with errno set. */
 int vr_trace_file_open(vr_trace_name name, char path[PATH_MAX]);
+int vr_trace_file_close(int file);
 
 #endif

@@ -45,6 +45,38 @@ static void finished_work_costs_no_growth(void **state)
     REQUIRE(stats().held_bytes == 8 * MIB && stats().stream_waits == 0);
 }
 
+static void finished_shared_bytes_serve_every_stream(void **state)
+{
+    (void)state;
+    open_pool(0, VRAMP_POOL_OVERLAP);
+    void *block = alloc_on(16 * MIB, f.a);
+    OK(vramp_pool_use(f.pool, block, f.b));
+    free_on(block, f.a);
+    OK(vramp_stream_synchronize(f.a));
+    OK(vramp_stream_synchronize(f.b));
+    alloc_on(2 * MIB, f.a);
+    hold *h = hold_stream(f.a);
+    alloc_on(14 * MIB, f.b);
+    hold_release(h);
+    REQUIRE(stats().held_bytes == 16 * MIB && stats().stream_waits == 0);
+}
+
+static void no_stream_inherits_nearly_everything(void **state)
+{
+    (void)state;
+    open_pool(0, VRAMP_POOL_OVERLAP);
+    hold *h = hold_stream(f.b);
+    free_on(alloc_on(32 * MIB, f.b), f.b);
+    OK(vramp_pool_reset_peaks(f.pool)); /* so that the pool is past its bound */
+    alloc_on(4 * MIB, f.a);
+    REQUIRE(stats().stream_waits == 1);
+    hold_release(h);
+    h = hold_stream(f.a);
+    alloc_on(4 * MIB, f.b);
+    hold_release(h);
+    REQUIRE(stats().held_bytes == 32 * MIB && stats().stream_waits == 1);
+}
+
 static void one_stream_is_placed_as_without_the_flag(void **state)
 {
     (void)state;
@@ -179,7 +211,7 @@ static void *take_turns(void *context)
     return NULL;
 }
 
-/* The pool starts at its bound, so that it inherits and does not grow. */
+/* For TSan. The pool starts at its bound, so that it inherits and does not grow. */
 static void threads_inherit_side_by_side(void **state)
 {
     (void)state;
@@ -198,6 +230,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_busy_stream_holds_up_no_other),
         TEST(finished_work_costs_no_growth),
+        TEST(finished_shared_bytes_serve_every_stream),
+        TEST(no_stream_inherits_nearly_everything),
         TEST(one_stream_is_placed_as_without_the_flag),
         TEST(the_limit_and_the_switch_come_first),
         TEST(a_request_that_fails_does_not_end_the_overlap),

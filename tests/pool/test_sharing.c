@@ -89,6 +89,9 @@ static void a_peer_reaches_earlier_and_later_memory(void **state)
     OK(vramp_pool_walk(f.pool, require_admitted, NULL));
     EXPECT(VRAMP_ERROR_ARGUMENT, vramp_pool_set_spill(f.pool, 0));
     SAYS("spilled already");
+    close_pool();
+    open_pool(0, VRAMP_POOL_NO_SPILL);
+    EXPECT(VRAMP_ERROR_ARGUMENT, vramp_pool_set_spill(f.pool, 8 * MIB));
 }
 
 static void p18_a_peer_that_is_refused_costs_nothing(void **state)

@@ -208,6 +208,34 @@ static void no_process_overwrites_anothers_trace(void **state)
     assert_int_equal(read_rows(), 2);
 }
 
+static void nor_does_another_pool_or_a_child_keep_it_from_us(void **state)
+{
+    (void)state;
+    vramp_pool *others[2];
+    char chosen[sizeof path], name[32];
+    open_pool(0, 0);
+    OK(vramp_trace_start(f.pool, in_folder("job.csv"), 0));
+    for (int i = 0; i < 2; i++) {
+        OK(vramp_pool_create(f.device, NULL, &others[i]));
+        EXPECT(VRAMP_ERROR_FILE, vramp_trace_start(others[i], in_folder("job.csv"), 0));
+        OK(vramp_trace_start(others[i], path, VRAMP_TRACE_PER_PROCESS));
+        OK(vramp_trace_path(others[i], chosen, sizeof chosen));
+        snprintf(name, sizeof name, "job.pid%d%s.csv", (int)getpid(), i ? ".2" : "");
+        assert_string_equal(chosen, in_folder(name));
+    }
+    for (int i = 0; i < 2; i++) {
+        OK(vramp_trace_path(others[i], chosen, sizeof chosen));
+        REQUIRE(vramp_pool_destroy(others[i]) == VRAMP_OK && unlink(chosen) == 0);
+    }
+    pid_t child = fork();
+    if (child == 0)
+        _exit((int)sleep(60));
+    OK(vramp_trace_stop(f.pool));
+    vramp_status again = vramp_trace_start(f.pool, in_folder("job.csv"), 0);
+    REQUIRE(child > 0 && kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+    OK(again);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -217,6 +245,7 @@ int main(void)
         TEST(a_full_disk_costs_rows_but_no_allocation),
         TEST(each_rank_has_its_own_file),
         TEST(no_process_overwrites_anothers_trace),
+        TEST(nor_does_another_pool_or_a_child_keep_it_from_us),
         TEST(the_environment_traces_each_device_pool),
     };
     if (!mkdtemp(folder))

@@ -134,24 +134,67 @@ def test_a_stream_outlives_its_block_in_a_dead_cycle(fake):
     assert fake.calls == [("use", 0), ("free_async", 10), "destroyed"]
 
 
-def test_a_capture_keeps_its_blocks_and_postpones_unordered_frees(fake):
+def test_blocks_of_another_librarys_capture_are_never_reused(fake):
     before = fake.alloc(100)
-    fake.current = FakeExternalStream(20)
-    unordered = fake.alloc(100)
-    captured = fake.current = FakeStream(10)
-    graph = captured._graph_host_funcargs = []
+    fake.current = FakeStream(10)
     fake.capturing.add(10)
     inside = fake.alloc(100)
+    addresses = [before[0].ptr, inside[0].ptr]
     del before, inside
-    fake.current = FakeStream(0)
-    del unordered
-    assert fake.calls == [("use", 0)]
-    captured._graph_host_funcargs = None
-    fake.capturing.clear()
-    assert fake.alloc.settle()
-    assert fake.calls.count(("free_unordered", None)) == 1
-    graph.clear()
-    assert fake.calls.count(("free_unordered", None)) == 3
+    assert fake.calls == []
+    for address in addresses:  # which fails unless they are live
+        lib.vramp_pool_free_unordered(_pool.of("host").handle, address)
+
+
+@pytest.mark.parametrize("fails", [None, "begin", "end"])
+def test_the_pool_is_told_of_a_capture(fake, monkeypatch, fails):
+    class Stream(FakeStream):
+        device_id = 0
+
+        def begin_capture(self):
+            if fails == "begin":
+                raise KeyError
+            self._graph_host_funcargs = []
+
+        def end_capture(self):
+            graph, self._graph_host_funcargs = self._graph_host_funcargs, None
+            if fails == "end":
+                raise KeyError
+            return graph
+
+    pool = _pool.of("host")
+    monkeypatch.setattr(pool, "stream", lambda handle: _pool.Stream(pool, handle))
+    vramp.cupy._watch_captures(types.SimpleNamespace(Stream=Stream))
+    vramp.alloc(MIB, device="host").free()
+    stream, graph = Stream(2), None
+    with contextlib.suppress(KeyError):
+        stream.begin_capture()
+        assert vramp.stats("host").quarantined_bytes == 0
+        vramp.alloc(64 * MIB, device="host").free()  # would wait for the device
+        assert vramp.stats("host").quarantined_bytes == 64 * MIB
+        with pytest.raises(vramp.CaptureError):
+            vramp.synchronize("host")
+        graph = stream.end_capture()
+    vramp.synchronize("host")
+    assert fails or len(graph) == 1
+
+
+@pytest.mark.parametrize("holder", [tuple, lambda pools: dict(enumerate(pools))])
+def test_cupys_own_pools_are_emptied(holder):
+    class Own:
+        held = 5
+
+        def total_bytes(self):
+            return self.held
+
+        def free_all_blocks(self):
+            self.held = 0
+
+    pools = [Own(), Own()]
+    cupy = types.SimpleNamespace(cuda=None, get_default_memory_pool=lambda: [holder(pools)])
+    allocator = vramp.cupy._Allocator(cupy)
+    assert [allocator.settle(), allocator.settle()] == [True, False]
+    assert [pool.held for pool in pools] == [0, 0]
 
 
 def test_no_bytes_and_negative_bytes(fake):
@@ -381,11 +424,17 @@ def test_a_graph_keeps_what_it_replays(cp, non_blocking):
     foreign = Foreign(cp)
     with foreign.wrap(cp):
         strays = [cp.empty(count, "f4")]
+    block, side = vramp.alloc(64 * MIB), cp.cuda.Stream(non_blocking=True)
     with cp.cuda.Stream(non_blocking=non_blocking) as stream:
         stream.begin_capture()
-        result = (x + addend) * x
-        del addend
+        block.free()
         on_another_thread(strays.clear)
+        side.wait_event(stream.record())
+        with side:
+            total = x + addend
+        stream.wait_event(side.record())
+        result = total * x
+        del addend, total
         graph = stream.end_capture()
     cp.cuda.runtime.streamDestroy(foreign.ptr)
     vramp.trim()
@@ -398,7 +447,22 @@ def test_a_graph_keeps_what_it_replays(cp, non_blocking):
     assert all((other.get() == 7).all() for other in others)
     if hasattr(graph, "host_funcargs"):  # otherwise nothing tells us of the graph's end
         del x, result, others, graph
-        assert vramp.stats().live_bytes == start
+        vramp.trim()
+        assert (vramp.stats().live_bytes, vramp.stats().graph_bytes) == (start, 0)
+
+
+@gpu
+def test_graphs_that_come_and_go_fit_a_limit(cp):
+    x = cp.ones(4 * MIB, "f4")
+    x + x  # compiles
+    allow(2 * x.nbytes)
+    with cp.cuda.Stream() as stream:
+        for _ in range(10):
+            stream.begin_capture()
+            for _ in range(10):
+                x + x
+            stream.end_capture().launch(stream)
+    assert vramp.stats().graph_bytes <= 2 * x.nbytes
 
 
 @gpu
