@@ -19,6 +19,7 @@ Device = object
 class Framework:
     current_device: Callable[[], int | None]  # None if it has no GPU to use
     settle: Callable[[], object] = lambda: None  # frees whatever it is holding back
+    collect: Callable[[], object] = lambda: None  # the same, as far as it needs no wait
 
 
 # The installed ones, by name.
@@ -89,10 +90,14 @@ def of(device: Device) -> Pool:
     return (name == "cuda" and _current()) or _open(name)
 
 
+def settle(*, wait: bool = True) -> None:
+    for framework in list(frameworks.values()):
+        (framework.settle if wait else framework.collect)()
+
+
 def _chosen(device: Device) -> list[Pool]:
     """That device's pool, or else all that are open; with what frameworks held back now freed."""
-    for framework in list(frameworks.values()):
-        framework.settle()
+    settle()
     if device is not None:
         return [of(device)]
     handles = map(lib.vramp_shared_pool_at, itertools.count())

@@ -43,6 +43,7 @@ class Stats:
 def stats(device: _pool.Device = None, *, reset_peaks: bool = False) -> Stats:
     """The pool's figures now. With `reset_peaks`, the peaks then start again."""
     pool = _pool.of(device)
+    _pool.settle(wait=False)
     now = PoolStats()
     lib.vramp_pool_query(pool.handle, now)
     if reset_peaks:
@@ -109,6 +110,7 @@ class Peak:
 @contextmanager
 def peak(device: _pool.Device = None) -> Iterator[Peak]:
     """Measures the exact peak of a `with` block, over all threads and frameworks. These nest."""
+    _pool.settle()  # or what was freed before would be taken off the peak
     measured = Peak(_pool.of(device))
     try:
         yield measured

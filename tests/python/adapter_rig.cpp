@@ -32,8 +32,12 @@ vramp_pool *pool_of(int gpu)
 {
     vramp_device_options options{sizeof options, "host", 0, size_t{1} << 30};
     vramp_device *device = nullptr;
+    vramp_pool_options as_shared{};
+    as_shared.struct_size = sizeof as_shared;
+    as_shared.flags = VRAMP_POOL_OVERLAP;
+    as_shared.quarantine_bytes = 32 << 20;
     if (!pools.at(gpu) && vramp_device_open(&options, &device) == VRAMP_OK)
-        vramp_pool_create(device, nullptr, &pools.at(gpu));
+        vramp_pool_create(device, &as_shared, &pools.at(gpu));
     return pools.at(gpu);
 }
 
@@ -94,6 +98,19 @@ cudaError_t cudaGetDevice(int *gpu)
 cudaError_t cudaSetDevice(int gpu)
 {
     current_gpu = gpu;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int /*gpu*/)
+{
+    *properties = {};
+    properties->totalGlobalMem = 1 << 30;
+    return cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int *version)
+{
+    *version = CUDART_VERSION;
     return cudaSuccess;
 }
 
@@ -179,6 +196,8 @@ STEP(start, (), c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) 
 STEP(is_installed, (),
      caching::name() == "vramp" && c10::GetAllocator(c10::kCUDA) == caching::get())
 STEP(set_gpu, (int gpu), cudaSetDevice(gpu))
+STEP(gpu, (), current_gpu)
+STEP(handle, (size_t number), reinterpret_cast<long>(stream_number(number).stream()))
 STEP(pool, (size_t gpu), reinterpret_cast<long>(pools.at(gpu)))
 STEP(set_stream, (size_t number), c10::cuda::setCurrentCUDAStream(stream_number(number)), 0)
 STEP(pass_events, (), passed_until = clock_now)
@@ -189,6 +208,7 @@ STEP(record_stream, (long block, size_t number),
                            stream_number(number)),
      0)
 STEP(empty_cache, (), caching::emptyCache(), 0)
+STEP(empty_pool, (size_t id), caching::emptyCache({0, id}), 0)
 STEP(set_percent, (int percent), caching::setMemoryFraction(percent / 100.0, here()), 0)
 STEP(allocated, (), STAT(allocated_bytes[0].current))
 STEP(peak, (), STAT(allocated_bytes[0].peak))

@@ -9,11 +9,13 @@ import random
 import signal
 import subprocess
 import sys
+from ctypes import c_void_p
 from pathlib import Path
 
 import pytest
 
 import vramp
+from vramp import _pool
 from vramp._library import PoolStats, lib
 from vramp.torch import toolchain
 
@@ -66,11 +68,13 @@ def test_a_cached_adapter_needs_no_compiler(compiled, monkeypatch):
 
 
 class Rig:
-    def __init__(self):
+    def __init__(self, late=False):
         self.library = ctypes.CDLL(str(toolchain.build(RIG)), ctypes.RTLD_GLOBAL)
         self.library.rig_problem.restype = ctypes.c_char_p
-        adapter = ctypes.CDLL(str(toolchain.build(toolchain.ADAPTER)))
-        assert not self.is_installed() and not adapter.vramp_torch_install()
+        self.adapter = ctypes.CDLL(str(toolchain.build(toolchain.ADAPTER)))
+        if late:
+            self.start()
+        assert not self.is_installed() and not self.adapter.vramp_torch_install()
         self.start()
         assert self.is_installed()
 
@@ -88,7 +92,7 @@ class Rig:
 
     def stats(self, gpu=0):
         stats = PoolStats()
-        assert lib.vramp_pool_check(ctypes.c_void_p(self.pool(gpu))) == 0
+        assert lib.vramp_pool_check(c_void_p(self.pool(gpu))) == 0
         lib.vramp_pool_query(self.pool(gpu), stats)
         return stats
 
@@ -142,6 +146,60 @@ def p6_a_recorded_block_waits_for_its_event():
         rig.alloc(8 * MIB)
 
 
+def a_block_is_safe_on_a_stream_that_only_frees():
+    rig, size = Rig(), ctypes.c_size_t(MIB)
+    result, block = rig.alloc(MIB), rig.alloc(MIB)
+    ctypes.memset(block, 7, MIB)
+    reader, writer = (_pool.Pool(rig.pool(0)).stream(rig.handle(n)) for n in (1, 2))
+    reading, writing = c_void_p(reader.wrapper), c_void_p(writer.wrapper)
+    assert not lib.vramp_stream_call(reading, ctypes.CDLL(None).usleep, c_void_p(200_000))
+    assert not lib.vramp_stream_copy(reading, c_void_p(result), c_void_p(block), size)
+    rig.set_stream(1)
+    rig.free(block)
+    rig.set_stream(2)
+    assert not lib.vramp_stream_fill(writing, c_void_p(rig.alloc(MIB)), 0, size)
+    lib.vramp_pool_synchronize(rig.pool(0))
+    assert ctypes.string_at(result, MIB) == b"\7" * MIB
+
+
+def held_back_blocks_do_not_falsify_figures():
+    rig = Rig()
+    first, second = rig.alloc(8 * MIB), rig.alloc(8 * MIB)
+    _pool.of_gpu = lambda ordinal: _pool.Pool(rig.pool(0))
+    settle = rig.adapter.vramp_torch_settle
+    _pool.frameworks["torch"] = _pool.Framework(lambda: 0, lambda: settle(1), lambda: settle(0))
+    for block in (first, second):
+        rig.pass_events()
+        rig.record_stream(block, 1)
+        rig.free(block)
+    assert vramp.stats().live_bytes == 8 * MIB
+    with vramp.peak() as peak:
+        rig.pass_events()
+        rig.alloc(8 * MIB)
+    assert peak.bytes == 8 * MIB
+
+
+def a_late_install_touches_no_device():
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "per_process_memory_fraction:0.5"
+    if toolchain.find().version < (2, 10):
+        del os.environ["PYTORCH_CUDA_ALLOC_CONF"]
+    rig = Rig(late=True)
+    assert rig.gpu() == 0 and not rig.pool(0) and not rig.pool(1)
+    rig.alloc(1)
+    assert (rig.stats().limit_bytes == 512 * MIB) == ("PYTORCH_CUDA_ALLOC_CONF" in os.environ)
+
+
+def a_private_pools_end_leaves_the_cache():
+    rig = Rig()
+    rig.free(rig.alloc(16 * MIB))
+    rig.begin_pool(1)
+    rig.free(rig.alloc(8 * MIB))
+    rig.end_pool(1)
+    rig.release_pool(1)
+    rig.empty_pool(1)
+    assert rig.reserved() == 16 * MIB
+
+
 def a_checkpoint_brings_blocks_back():
     rig = Rig()
     rig.begin_pool(1)
@@ -189,9 +247,11 @@ def p12_a_forked_child_frees_and_cannot_allocate():
         signal.alarm(20)
         try:
             rig.free(block)
+            rig.empty_pool(1)
+            rig.empty_cache()
             rig.alloc(MIB)
         except RuntimeError as error:
-            os._exit(0 if "spawn" in str(error) else 1)
+            os._exit(0 if "cannot use CUDA" in str(error) else 1)
         os._exit(2)
     assert os.waitpid(child, 0)[1] == 0 and rig.allocated() == MIB
 
@@ -201,6 +261,10 @@ def p12_a_forked_child_frees_and_cannot_allocate():
     [
         random_use_keeps_exact_statistics,
         p6_a_recorded_block_waits_for_its_event,
+        a_block_is_safe_on_a_stream_that_only_frees,
+        held_back_blocks_do_not_falsify_figures,
+        a_late_install_touches_no_device,
+        a_private_pools_end_leaves_the_cache,
         a_checkpoint_brings_blocks_back,
         a_rank_touches_only_its_own_device,
         p12_a_forked_child_frees_and_cannot_allocate,

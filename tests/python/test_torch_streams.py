@@ -94,9 +94,7 @@ def test_p6_record_stream_protects_a_block_and_delays_nobody(torch, size, extern
     torch.cuda.current_stream().synchronize()
     assert not reader.query()
     assert_filled(torch, result, 7)
-    live = vramp.stats().live_bytes
-    vramp.trim()
-    assert live - vramp.stats().live_bytes == size
+    assert vramp.stats().live_bytes == torch.cuda.memory_allocated()
 
 
 def test_a_recorded_block_serves_when_nothing_else_fits(torch):

@@ -13,7 +13,7 @@ __all__ = ["install"]
 _lock = threading.Lock()
 
 # NCCL would keep registrations of memory that the pool has since given back.
-_REGISTER_ALL = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+_REGISTER_ALL = "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
 
 
 def _check(problem: bytes | None, kind: type[Error]) -> None:
@@ -52,8 +52,9 @@ def install(*, limit: Size | None = None, spill: Size | None = None) -> None:
             import torch
         except ImportError as error:
             raise InstallError(f"PyTorch cannot be imported: {error}") from error
-        if os.environ.get(_REGISTER_ALL, "0").lower() in ("1", "y", "yes", "t", "true"):
-            raise InstallError(f"vramp cannot serve {_REGISTER_ALL}: unset it")
+        for name in (f"TORCH_{_REGISTER_ALL}", _REGISTER_ALL):
+            if os.environ.get(name, "0").lower() in ("1", "y", "yes", "t", "true"):
+                raise InstallError(f"vramp cannot serve {name}: unset it")
         adapter = _load()
         _pool.configure(limit=limit, spill=spill)
         _check(adapter.vramp_torch_install(), InstallError)
@@ -61,7 +62,8 @@ def install(*, limit: Size | None = None, spill: Size | None = None) -> None:
         os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
         _pool.frameworks["torch"] = _pool.Framework(
             current_device=lambda: torch.cuda.current_device() if _usable() else None,
-            settle=lambda: _check(adapter.vramp_torch_settle(), Error),
+            settle=lambda: _check(adapter.vramp_torch_settle(1), Error),
+            collect=lambda: _check(adapter.vramp_torch_settle(0), Error),
         )
 
 

@@ -119,35 +119,42 @@ class Allocator final : public caching::CUDAAllocator
 
     // ---- Limits, and giving memory back ----
 
-    void emptyCache(PoolId /*id*/) override
+    // A MemPool's destructor names its pool, and must not throw.
+    void emptyCache(PoolId id) override
     {
-        settle();
-        for (auto &slot : gpus_)
-            if (Gpu *on = slot)
-                check(vramp_pool_trim(on->pool, 0));
+        each_gpu([&](Gpu &on) {
+            if (id == PoolId()) {
+                on.settle();
+                check(vramp_pool_trim(on.pool, 0));
+            } else if (on.has_quarantine()) {
+                vramp_pool_synchronize(on.pool);
+            }
+        });
     }
 
-    void settle()
+    template <typename Work> void each_gpu(Work work)
     {
         for (auto &slot : gpus_)
             if (Gpu *on = slot; on && !forked)
-                on->settle();
+                work(*on);
+    }
+
+    // For a device that is not open yet, and stays so.
+    void inherit_fraction(c10::DeviceIndex index, double fraction)
+    {
+        inherited_fractions_[index] = fraction;
     }
 
     double getMemoryFraction(c10::DeviceIndex index) override
     {
         Gpu *on = opened(index);
-        return on ? on->fraction.load() : 1;
+        return on ? on->fraction.load() : inherited_fractions_.at(index).value_or(1);
     }
 
     void setMemoryFraction(double fraction, c10::DeviceIndex index) override
     {
         TORCH_CHECK(fraction >= 0 && fraction <= 1, "a memory fraction is from 0 to 1");
-        Gpu &on = gpu(index);
-        constexpr size_t one_chunk = 2 << 20;
-        auto bytes = static_cast<size_t>(fraction * static_cast<double>(on.info().total_bytes));
-        check(vramp_pool_set_limit(on.pool, fraction < 1 ? std::max(bytes, one_chunk) : 0));
-        on.fraction = fraction;
+        gpu(index).set_fraction(fraction);
     }
 
     // cuDNN sizes its workspace by this.
@@ -233,8 +240,10 @@ class Allocator final : public caching::CUDAAllocator
 
     void createOrIncrefPool(c10::DeviceIndex index, PoolId id, Supplier supplier) override
     {
-        TORCH_CHECK(!supplier, "vramp: a MemPool cannot have an allocator of its own. Use a plain "
-                               "MemPool(), or leave out vramp.torch.install().");
+        TORCH_CHECK(!supplier,
+                    "vramp: a MemPool cannot have an allocator of its own. Use a plain "
+                    "MemPool(), or leave out vramp.torch.install(). For symmetric memory, set "
+                    "TORCH_SYMMMEM_IMPLICIT_POOL=0.");
         gpu(index).private_pools.retain(id);
     }
 
@@ -346,6 +355,19 @@ class Allocator final : public caching::CUDAAllocator
                               "`with vramp.trace(\"job.csv\"):` or torch.profiler instead.");
     }
 
+#if VRAMP_TORCH_VERSION >= 211
+    void setUseOnOOM(c10::DeviceIndex /*index*/, PoolId /*id*/, bool use) override
+    {
+#else
+    void setUseOnOOM(c10::DeviceIndex /*index*/, PoolId /*id*/) override
+    {
+        bool use = true;
+#endif
+        if (use)
+            TORCH_WARN(
+                "vramp: use_on_oom has no effect. Delete the MemPool to get its memory back.");
+    }
+
     bool isHistoryEnabled() override
     {
         return false;
@@ -365,12 +387,6 @@ class Allocator final : public caching::CUDAAllocator
     // ---- What concerns the workings of PyTorch's own allocator ----
 
     void attachAllocatorTraceTracker(caching::AllocatorTraceTracker /*tracker*/) override {}
-
-#if VRAMP_TORCH_VERSION >= 211
-    void setUseOnOOM(c10::DeviceIndex /*index*/, PoolId /*id*/, bool /*use*/) override {}
-#else
-    void setUseOnOOM(c10::DeviceIndex /*index*/, PoolId /*id*/) override {}
-#endif
 
 #if VRAMP_TORCH_VERSION >= 210
     void setNoSplit(c10::DeviceIndex /*index*/, PoolId /*id*/) override {}
@@ -423,7 +439,10 @@ class Allocator final : public caching::CUDAAllocator
             C10_CUDA_CHECK(cudaSetDevice(index));
             vramp_pool *pool = nullptr;
             check(vramp_shared_pool(("cuda:" + std::to_string(index)).c_str(), &pool));
-            gpus_[index] = new Gpu(index, pool);
+            auto *made = new Gpu(index, pool);
+            gpus_[index] = made;
+            if (std::optional<double> fraction = inherited_fractions_[index])
+                made->set_fraction(*fraction);
         }
         return *gpus_[index];
     }
@@ -508,6 +527,7 @@ class Allocator final : public caching::CUDAAllocator
     std::atomic<int> device_count_{0};
     std::atomic<bool> ever_watched_{false};
     std::array<std::atomic<Gpu *>, most_devices> gpus_{};
+    std::array<std::optional<double>, most_devices> inherited_fractions_{};
     Ledger ledger_;
     std::mutex mutex_;
     std::vector<caching::OutOfMemoryObserver> observers_;
@@ -526,14 +546,29 @@ bool has_allocated(caching::CUDAAllocator &other)
 {
     if (!other.initialized())
         return false;
-    if (other.name() != "native")
-        return true;
+    TORCH_CHECK(other.name() == "native",
+                "vramp.torch.install() was called too late: CUDA has "
+                "started with the allocator \"",
+                other.name(),
+                "\". Call it at the top of the program, or "
+                "take the backend out of PYTORCH_CUDA_ALLOC_CONF.");
     for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); index++) {
         caching::DeviceStats stats = other.getDeviceStats(index);
         if (stats.allocation[aggregate].allocated || stats.reserved_bytes[aggregate].peak)
             return true;
     }
     return false;
+}
+
+double fraction_of(caching::CUDAAllocator &other, c10::DeviceIndex index)
+{
+#if VRAMP_TORCH_VERSION < 210
+    // These versions make the device current to answer. One with a fraction has a context already.
+    if (!c10::cuda::hasPrimaryContext(index))
+        return 1;
+    c10::cuda::CUDAGuard on(index);
+#endif
+    return other.getMemoryFraction(index);
 }
 
 void install()
@@ -547,8 +582,8 @@ void install()
     if (before.initialized()) {
         allocator->init(c10::cuda::device_count());
         for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); index++)
-            if (double fraction = before.getMemoryFraction(index); fraction < 1)
-                allocator->setMemoryFraction(fraction, index);
+            if (double fraction = fraction_of(before, index); fraction < 1)
+                allocator->inherit_fraction(index, fraction);
     }
     installed = allocator.release();
     pthread_atfork(nullptr, nullptr, [] { forked = installed->initialized(); });
@@ -582,7 +617,10 @@ extern "C" C10_EXPORT const char *vramp_torch_install()
     });
 }
 
-extern "C" C10_EXPORT const char *vramp_torch_settle()
+extern "C" C10_EXPORT const char *vramp_torch_settle(int wait)
 {
-    return vramp_torch::guarded([] { vramp_torch::installed->settle(); });
+    using vramp_torch::Gpu;
+    return vramp_torch::guarded([wait] {
+        vramp_torch::installed->each_gpu([wait](Gpu &on) { wait ? on.settle() : on.collect(); });
+    });
 }

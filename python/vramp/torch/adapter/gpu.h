@@ -31,16 +31,22 @@ class Gpu
     void give(void *address, const Record &record) noexcept
     {
         try {
-            if (C10_UNLIKELY(streams.several() || record.recorded))
-                give_with_care(address, record);
-            else
-                vramp_pool_free_async(pool, address, record.stream->wrapper);
-        } catch (
-            const std::exception &) { // NOLINT(bugprone-empty-catch): the next CUDA call fails too
+            const Stream &current = streams.current();
+            if (C10_UNLIKELY(&current != record.stream || record.recorded))
+                give_with_care(address, record, current);
+            else if (C10_UNLIKELY(vramp_pool_free_async(pool, address, current.wrapper)))
+                give_to_pool(address, record);
+        } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): the next call fails too
         }
     }
 
-    // Waits for the streams of the blocks that are held back, and gives those to the pool.
+    // Gives the pool the blocks that are held back and whose streams have got there.
+    void collect()
+    {
+        give_deferred(false);
+    }
+
+    // The same for all, after a wait.
     void settle()
     {
         private_pools.tidy();
@@ -52,6 +58,21 @@ class Gpu
         }
         for (void *address : parked)
             vramp_pool_free_unordered(pool, address);
+    }
+
+    void set_fraction(double share)
+    {
+        constexpr size_t one_chunk = 2 << 20;
+        auto bytes = static_cast<size_t>(share * static_cast<double>(info().total_bytes));
+        check(vramp_pool_set_limit(pool, share < 1 ? std::max(bytes, one_chunk) : 0));
+        fraction = share;
+    }
+
+    bool has_quarantine() const noexcept
+    {
+        vramp_pool_stats stats{};
+        stats.struct_size = sizeof stats;
+        return vramp_pool_query(pool, &stats) == VRAMP_OK && stats.quarantined_bytes;
     }
 
     vramp_pool_stats stats() const
@@ -93,9 +114,8 @@ class Gpu
         return status == VRAMP_ERROR_CAPTURE ? vramp_pool_alloc(pool, bytes, out) : status;
     }
 
-    C10_NOINLINE void give_with_care(void *address, const Record &record)
+    C10_NOINLINE void give_with_care(void *address, const Record &record, const Stream &current)
     {
-        const Stream &current = streams.current();
         bool capturing = private_pools.capturing();
         Deferred::Users users = record.recorded ? deferred.take_users(address) : Deferred::Users();
         bool known = &current == record.stream ||
@@ -120,7 +140,7 @@ class Gpu
         }
     }
 
-    void give_to_pool(void *address, const Record &record)
+    C10_NOINLINE void give_to_pool(void *address, const Record &record)
     {
         const Stream &stream = *record.stream;
         bool alive = !stream.external || &stream == &streams.current();

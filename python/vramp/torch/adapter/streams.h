@@ -59,12 +59,6 @@ class Streams
         return of(c10::cuda::getCurrentCUDAStream(index_));
     }
 
-    // Whether any but the default stream has been seen.
-    bool several() const
-    {
-        return several_.load(std::memory_order_relaxed);
-    }
-
   private:
     C10_NOINLINE const Stream &learn(c10::cuda::CUDAStream stream)
     {
@@ -85,14 +79,11 @@ class Streams
                 return found->second;
         vramp_stream *wrapper = nullptr;
         check(vramp_stream_wrap(device_, handle, external ? VRAMP_STREAM_BARE : 0, &wrapper));
-        if (handle)
-            several_ = true;
         return all_[{handle, external}] = {handle, wrapper, index_, external};
     }
 
     c10::DeviceIndex index_;
     vramp_device *device_;
-    std::atomic<bool> several_{false};
     std::array<std::atomic<const Stream *>, 1024> by_id_{};
     std::mutex mutex_;
     std::map<std::pair<cudaStream_t, bool>, Stream> all_;
