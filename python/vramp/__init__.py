@@ -21,7 +21,7 @@ from vramp._errors import (
 from vramp._library import lib as _lib
 from vramp._pool import configure, synchronize, trim
 from vramp._stats import Peak, Stats, peak, stats
-from vramp._tracing import Trace, tag, trace
+from vramp._tracing import Trace, stop_trace, tag, trace
 
 __version__: str = _lib.vramp_version().decode()
 
@@ -41,6 +41,7 @@ __all__ = [
     "configure",
     "peak",
     "stats",
+    "stop_trace",
     "synchronize",
     "tag",
     "trace",

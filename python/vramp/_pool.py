@@ -8,7 +8,7 @@ from ctypes import c_void_p
 from dataclasses import dataclass
 from typing import SupportsIndex
 
-from vramp._library import STREAM_BARE, DeviceInfo, SharedOptions, lib
+from vramp._library import SIZE_MAX, STREAM_BARE, DeviceInfo, SharedOptions, lib
 from vramp._sizes import Size, as_bytes, as_text, c_text
 
 # "host", "cuda:1", 1, or a framework's device object. None: the current one.
@@ -126,6 +126,8 @@ def configure(
     switch = 0 if overlap is None else 1 if overlap else -1
     given = {"limit": limit, "spill": spill, "slack": slack}
     texts = {name: as_text(size, name) for name, size in given.items() if size is not None}
+    if spill is not None:
+        trim(SIZE_MAX)  # releases idle spilled chunks, which would stand in the way of a lower one
     lib.vramp_shared_configure(SharedOptions(**texts, overlap=switch))
 
 

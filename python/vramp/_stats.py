@@ -1,5 +1,6 @@
 """Statistics, and the exact peak of a piece of code."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,12 +59,13 @@ class Peak:
     def __init__(self, pool: _pool.Pool) -> None:
         self._lock = threading.RLock()  # another thread may read while the scope ends
         self._last = PeakReport()
+        self._process = os.getpid()
         self._scope = c_void_p()
         lib.vramp_peak_begin(pool.handle, self._scope)
 
     def _report(self) -> PeakReport:
         with self._lock:
-            if self._scope:
+            if self._scope and self._process == os.getpid():
                 self._last = PeakReport()
                 lib.vramp_peak_query(self._scope, self._last)
             return self._last

@@ -1,17 +1,21 @@
 """Traces, and the labels on their rows."""
 
 import ctypes
+import functools
+import inspect
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 from vramp import _pool
 from vramp._errors import ArgumentError
 from vramp._library import TRACE_PER_PROCESS, TRACE_RMM_COLUMNS, lib
 
 _PATH_MAX = 4096
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 class Trace:
@@ -24,20 +28,33 @@ class Trace:
         path = ctypes.create_string_buffer(_PATH_MAX)
         lib.vramp_trace_path(pool.handle, path, _PATH_MAX)
         self.path = Path(os.fsdecode(path.value)).absolute()
-        self._pool: _pool.Pool | None = pool
-        self._process = os.getpid()
+        self._pool = pool
+        _running[pool] = self
 
     def stop(self) -> None:
         """Raises FileError if a row was lost. A second call does nothing."""
-        pool, self._pool = self._pool, None
-        if pool and self._process == os.getpid():
-            lib.vramp_trace_stop(pool.handle)
+        if _running.get(self._pool) is self:
+            _stop(self._pool)
 
     def __enter__(self) -> "Trace":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+
+_running: dict[_pool.Pool, Trace] = {}
+os.register_at_fork(after_in_child=_running.clear)
+
+
+def _stop(pool: _pool.Pool) -> None:
+    _running.pop(pool, None)
+    lib.vramp_trace_stop(pool.handle)
+
+
+def stop_trace(device: _pool.Device = None) -> None:
+    """Ends the device's trace, if it has one; also one that VRAMP_TRACE began."""
+    _stop(_pool.of(device))
 
 
 def trace(
@@ -53,34 +70,55 @@ def trace(
 
 class _Labels(threading.local):
     def __init__(self) -> None:
-        # By `with` block, in the order of entry. Generators and coroutines leave in any order.
-        self.open: dict[object, bytes] = {}
+        self.open: list[Tag] = []  # in the order of entry
 
 
 _labels = _Labels()
 
 
 def _show_innermost() -> None:
-    label = next(reversed(_labels.open.values()), None)
+    label = _labels.open[-1].label if _labels.open else None
     lib.vramp_trace_tag_thread(label)
     # PyTorch runs the backward pass on threads of its own.
     if threading.current_thread() is threading.main_thread():
         lib.vramp_shared_tag(label)
 
 
-@contextmanager
-def tag(name: str) -> Iterator[None]:
+class Tag:
+    """What `tag` gives. It may be entered again, and on several threads."""
+
+    def __init__(self, label: bytes) -> None:
+        self.label = label
+
+    def __enter__(self) -> None:
+        _labels.open.append(self)
+        _show_innermost()
+
+    def __exit__(self, *_: object) -> None:
+        # Generators and coroutines leave in any order, and perhaps on another thread.
+        places = [place for place, each in enumerate(_labels.open) if each is self]
+        if places:
+            del _labels.open[places[-1]]
+        _show_innermost()
+
+    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+        lazy = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+        if any(check(function) for check in lazy):
+            raise TypeError("such a function runs after it returns: use `with vramp.tag` inside it")
+
+        @functools.wraps(function)
+        def tagged(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            with self:
+                return function(*args, **kwargs)
+
+        return tagged
+
+
+def tag(name: str) -> Tag:
     """Labels the rows of traces, as a `with` block or a decorator. The innermost label counts.
 
     The main thread's label also goes to threads that have none.
     """
     if not isinstance(name, str):
-        raise TypeError(f"a tag is text, not {name!r}")
-    key, labels = object(), _labels.open
-    labels[key] = name.replace("\0", " ").encode(errors="replace")
-    try:
-        _show_innermost()
-        yield
-    finally:
-        del labels[key]
-        _show_innermost()
+        raise TypeError(f'a tag is text, as in vramp.tag("forward"), not {name!r}')
+    return Tag(name.replace("\0", " ").encode(errors="replace"))

@@ -142,8 +142,12 @@ def test_other_bad_arguments():
         vramp.stats("cpu")
     with pytest.raises(vramp.Error, match="cuda:99|driver"):
         vramp.stats(99)
-    with pytest.raises(TypeError, match="a tag is text"), vramp.tag(3):
-        pass
+    with pytest.raises(TypeError, match="a tag is text"):
+        vramp.tag(print)  # a decorator without its parentheses
+    with pytest.raises(TypeError, match="inside it"):
+        vramp.tag("lazy")(lambda: (yield))
+    with pytest.raises(TypeError, match="overlap is True or False"):
+        vramp.configure(overlap="no")
 
 
 def test_a_peak_is_exact_and_nests():
@@ -204,6 +208,23 @@ def test_each_rank_has_its_own_trace(tmp_path, monkeypatch):
     assert trace.path == tmp_path / "job.rank1.csv" and len(rows(trace.path)[0]) == 6
 
 
+def test_a_trace_stops_without_its_object_and_spares_the_next(tmp_path):
+    first = vramp.trace(tmp_path / "first.csv")
+    vramp.stop_trace()
+    with vramp.trace(tmp_path / "second.csv") as second:
+        first.stop()
+        vramp.alloc(1).free()
+    assert (len(rows(first.path)), len(rows(second.path))) == (0, 2)
+
+
+def test_spill_can_be_turned_off_once_it_is_unused():
+    vramp.configure(limit="4MiB", spill="8MiB")
+    with vramp.alloc("8MiB"), pytest.raises(vramp.ArgumentError, match="spilled already"):
+        vramp.configure(spill=0)
+    vramp.configure(spill=0)
+    assert vramp.stats().spill_limit_bytes == 0
+
+
 def test_a_trace_that_cannot_start(tmp_path):
     with pytest.raises(OSError, match="missing/job.csv") as caught:
         vramp.trace(tmp_path / "missing" / "job.csv")
@@ -233,7 +254,7 @@ def test_a_long_call_lets_other_threads_run():
 def fork_and_exit_with_live_blocks():
     inherited = vramp.alloc("3MiB")
     ctypes.memset(inherited.address, 7, 1)
-    with vramp.trace(os.environ["PLACE"]), vramp.tag("kept"):
+    with vramp.trace(os.environ["PLACE"]), vramp.tag("kept"), vramp.peak():
         if (child := os.fork()) == 0:
             inherited.free()
             assert vramp.stats().live_bytes == 0

@@ -160,6 +160,8 @@ def _compile(source: Path, torch: PyTorch, target: Path) -> None:
         print(f"vramp: compiling {source.name} for PyTorch {torch.name}, once", file=sys.stderr)
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode == 0:
+            with made.open("rb") as file:
+                os.fsync(file.fileno())  # loading half a library would crash
             made.replace(target)
             return
     newer = f"vramp knows PyTorch up to {NEWEST_TRIED[0]}.{NEWEST_TRIED[1]}. "

@@ -72,8 +72,11 @@ class Tally
     void increase(bool large, size_t amount)
     {
         kinds_[large].allocated += amount;
-        kinds_[large].peak = std::max(kinds_[large].peak, kinds_[large].current());
-        peak_ = std::max(peak_, kinds_[0].current() + kinds_[1].current());
+        // New peaks are rare, and a branch is cheaper than a store.
+        if (C10_UNLIKELY(kinds_[large].current() > kinds_[large].peak))
+            kinds_[large].peak = kinds_[large].current();
+        if (size_t now = kinds_[0].current() + kinds_[1].current(); C10_UNLIKELY(now > peak_))
+            peak_ = now;
     }
 
     void decrease(bool large, size_t amount)
