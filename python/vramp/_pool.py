@@ -83,7 +83,8 @@ def of(device: Device) -> Pool:
     """Opens the device if need be."""
     if device is None:
         return _current() or _open(None)
-    ordinal = getattr(device, "id", device)  # CuPy's and Numba's devices
+    # CuPy's and Numba's devices, and torch.cuda.device.
+    ordinal = getattr(device, "id", getattr(device, "idx", device))
     if isinstance(ordinal, SupportsIndex) and not isinstance(ordinal, bool):
         return of_gpu(ordinal.__index__())
     name = str(device)  # PyTorch's print as their names

@@ -22,6 +22,11 @@ def test_tensors_come_from_the_pool(torch):
     assert all(tensor.data_ptr() % 512 == 0 for tensor in tensors)
 
 
+def test_devices_as_pytorch_names_them(torch):
+    for device in (0, "cuda", torch.device("cuda"), torch.device(0), torch.cuda.device(0)):
+        assert vramp.stats(device).device == "cuda:0"
+
+
 def test_statistics_are_exact(torch):
     start = torch.cuda.memory_allocated()
     small, large = block(100), block(5 * MIB)
