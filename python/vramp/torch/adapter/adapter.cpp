@@ -363,9 +363,10 @@ class Allocator final : public caching::CUDAAllocator
     {
         bool use = true;
 #endif
-        if (use)
+        if (use) {
             TORCH_WARN(
                 "vramp: use_on_oom has no effect. Delete the MemPool to get its memory back.");
+        }
     }
 
     bool isHistoryEnabled() override
