@@ -135,4 +135,4 @@ def protect_contexts() -> None:
 
 
 def _is_pooled(ordinal: int) -> bool:
-    return any(pool.name == f"cuda:{ordinal}" for pool in _pool._chosen(None))
+    return any(pool.name == f"cuda:{ordinal}" for pool in _pool.opened())

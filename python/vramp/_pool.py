@@ -96,13 +96,15 @@ def settle(*, wait: bool = True) -> None:
         (framework.settle if wait else framework.collect)()
 
 
+def opened() -> list[Pool]:
+    handles = map(lib.vramp_shared_pool_at, itertools.count())
+    return [_by_handle(handle) for handle in itertools.takewhile(bool, handles)]
+
+
 def _chosen(device: Device) -> list[Pool]:
     """That device's pool, or else all that are open; with what frameworks held back now freed."""
     settle()
-    if device is not None:
-        return [of(device)]
-    handles = map(lib.vramp_shared_pool_at, itertools.count())
-    return [_by_handle(handle) for handle in itertools.takewhile(bool, handles)]
+    return opened() if device is None else [of(device)]
 
 
 def configure(

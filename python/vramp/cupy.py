@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from vramp import _block, _pool
+from vramp import _block, _install, _pool
 from vramp._errors import CaptureError, InstallError, OutOfMemoryError
 from vramp._graphs import Capture
 from vramp._library import lib
@@ -20,7 +20,6 @@ __all__ = ["install"]
 
 _PER_THREAD = 2  # CUDA's handle for that default stream; lower ones mean the legacy stream
 
-_lock = threading.Lock()
 _untrack = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
 
@@ -196,25 +195,28 @@ def install(*, limit: Size | None = None, spill: Size | None = None) -> None:
     Arrays that exist already stay valid, outside the pool. The arguments are those of
     `vramp.configure`, and are all that a second call changes.
     """
-    with _lock:
-        if "cupy" in _pool.frameworks:
-            _pool.configure(limit=limit, spill=spill)
-            return
-        try:
-            import cupy
-        except ImportError as error:
-            raise InstallError(f"CuPy cannot be imported: {error}") from error
-        if cupy.cuda.runtime.is_hip:
-            raise InstallError("this CuPy is built for ROCm, and vramp needs CUDA")
-        try:
-            cupy.cuda.set_allocator(cupy.cuda.get_allocator())  # fails before anything has changed
-        except ValueError:
-            raise InstallError(
-                "vramp.cupy.install() cannot be called inside cupy.cuda.using_allocator"
-            ) from None
-        _pool.configure(limit=limit, spill=spill)
+    _install.install("cupy", _prepare, limit, spill)
+
+
+def _prepare() -> _install.Switch:
+    try:
+        import cupy
+    except ImportError as error:
+        raise InstallError(f"CuPy cannot be imported: {error}") from error
+    if cupy.cuda.runtime.is_hip:
+        raise InstallError("this CuPy is built for ROCm, and vramp needs CUDA")
+    try:
+        cupy.cuda.set_allocator(cupy.cuda.get_allocator())
+    except ValueError:
+        raise InstallError(
+            "vramp.cupy.install() cannot be called inside cupy.cuda.using_allocator"
+        ) from None
+
+    def switch() -> _pool.Framework:
         allocator = _Allocator(cupy)
         cupy.cuda.set_allocator(allocator)
         _watch_captures(cupy.cuda)
         allocator.settle()
-        _pool.frameworks["cupy"] = _pool.Framework(allocator.current_device, allocator.settle)
+        return _pool.Framework(allocator.current_device, allocator.settle)
+
+    return switch

@@ -1,14 +1,10 @@
 """Numba on the shared pool: numba-cuda, or Numba's built-in CUDA target."""
 
-import threading
-
-from vramp import _pool
+from vramp import _install, _pool
 from vramp._errors import InstallError
 from vramp._sizes import Size
 
 __all__ = ["install"]
-
-_lock = threading.Lock()
 
 _TOO_LATE = (
     "vramp.numba.install() was called too late: Numba has a CUDA context already, with its own "
@@ -24,21 +20,24 @@ def install(*, limit: Size | None = None, spill: Size | None = None) -> None:
     the CUDA context alive. The arguments are those of `vramp.configure`, and are all that a second
     call changes.
     """
-    with _lock:
-        if "numba" in _pool.frameworks:
-            _pool.configure(limit=limit, spill=spill)
-            return
-        try:
-            from numba import config, cuda
-        except ImportError as error:
-            raise InstallError(f"Numba's CUDA target cannot be imported: {error}") from error
-        if config.ENABLE_CUDASIM:
-            raise InstallError("Numba's simulator has no GPU memory: unset NUMBA_ENABLE_CUDASIM")
-        from vramp import _numba_manager as manager
+    _install.install("numba", _prepare, limit, spill)
 
-        if manager.has_context():
-            raise InstallError(_TOO_LATE)
-        _pool.configure(limit=limit, spill=spill)
+
+def _prepare() -> _install.Switch:
+    try:
+        from numba import config, cuda
+    except ImportError as error:
+        raise InstallError(f"Numba's CUDA target cannot be imported: {error}") from error
+    if config.ENABLE_CUDASIM:
+        raise InstallError("Numba's simulator has no GPU memory: unset NUMBA_ENABLE_CUDASIM")
+    from vramp import _numba_manager as manager
+
+    if manager.has_context():
+        raise InstallError(_TOO_LATE)
+
+    def switch() -> _pool.Framework:
         cuda.set_memory_manager(manager.Manager)
         manager.protect_contexts()
-        _pool.frameworks["numba"] = _pool.Framework(manager.current_device)
+        return _pool.Framework(manager.current_device)
+
+    return switch

@@ -251,7 +251,7 @@ def p12_a_forked_child_frees_and_cannot_allocate():
             rig.empty_cache()
             rig.alloc(MIB)
         except RuntimeError as error:
-            os._exit(0 if "cannot use CUDA" in str(error) else 1)
+            os._exit(0 if "cannot use CUDA: use the 'spawn'" in str(error) else 1)
         os._exit(2)
     assert os.waitpid(child, 0)[1] == 0 and rig.allocated() == MIB
 

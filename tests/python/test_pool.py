@@ -142,8 +142,9 @@ def test_other_bad_arguments():
         vramp.stats("cpu")
     with pytest.raises(vramp.Error, match="cuda:99|driver"):
         vramp.stats(99)
-    with pytest.raises(TypeError, match="a tag is text"):
-        vramp.tag(print)  # a decorator without its parentheses
+    for name in (3, print):  # the second is a decorator without its parentheses
+        with pytest.raises(TypeError, match="a tag is text"):
+            vramp.tag(name)
     with pytest.raises(TypeError, match="inside it"):
         vramp.tag("lazy")(lambda: (yield))
     with pytest.raises(TypeError, match="overlap is True or False"):

@@ -2,15 +2,12 @@
 
 import ctypes
 import os
-import threading
 
-from vramp import _pool
+from vramp import _install, _pool
 from vramp._errors import Error, InstallError
 from vramp._sizes import Size
 
 __all__ = ["install"]
-
-_lock = threading.Lock()
 
 # NCCL would keep registrations of memory that the pool has since given back.
 _REGISTER_ALL = "NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
@@ -44,30 +41,31 @@ def install(*, limit: Size | None = None, spill: Size | None = None) -> None:
     takes a C++ compiler and some seconds. The arguments are those of `vramp.configure`, and are all
     that a second call changes.
     """
-    with _lock:
-        if "torch" in _pool.frameworks:
-            _pool.configure(limit=limit, spill=spill)
-            return
-        try:
-            import torch
-        except ImportError as error:
-            raise InstallError(f"PyTorch cannot be imported: {error}") from error
-        for name in (f"TORCH_{_REGISTER_ALL}", _REGISTER_ALL):
-            if os.environ.get(name, "0").lower() in ("1", "y", "yes", "t", "true"):
-                raise InstallError(f"vramp cannot serve {name}: unset it")
-        adapter = _load()
-        _pool.configure(limit=limit, spill=spill)
+    _install.install("torch", _prepare, limit, spill)
+
+
+def _prepare() -> _install.Switch:
+    try:
+        import torch
+    except ImportError as error:
+        raise InstallError(f"PyTorch cannot be imported: {error}") from error
+    for name in (f"TORCH_{_REGISTER_ALL}", _REGISTER_ALL):
+        if os.environ.get(name, "0").lower() in ("1", "y", "yes", "t", "true"):
+            raise InstallError(f"vramp cannot serve {name}: unset it")
+    adapter = _load()
+
+    def current_device() -> int | None:
+        usable = torch.cuda.is_initialized() or torch.cuda.is_available()
+        return int(torch.cuda.current_device()) if usable else None
+
+    def switch() -> _pool.Framework:
         _check(adapter.vramp_torch_install(), InstallError)
         # Older NCCL registers only the first chunk of a buffer that a graph uses.
         os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
-        _pool.frameworks["torch"] = _pool.Framework(
-            current_device=lambda: torch.cuda.current_device() if _usable() else None,
+        return _pool.Framework(
+            current_device,
             settle=lambda: _check(adapter.vramp_torch_settle(1), Error),
             collect=lambda: _check(adapter.vramp_torch_settle(0), Error),
         )
 
-
-def _usable() -> bool:
-    import torch
-
-    return bool(torch.cuda.is_initialized() or torch.cuda.is_available())
+    return switch

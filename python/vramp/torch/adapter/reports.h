@@ -35,8 +35,8 @@ inline caching::DeviceStats device_stats(const Gpu &gpu, const Ledger::Counts &c
     stats.active_bytes = plus(stats.allocated_bytes, gpu.deferred.bytes());
     report(stats.reserved_bytes, pool.held_bytes, pool.peak_held_bytes);
     report(stats.segment, pool.chunks, 0);
-    pool.quarantined_bytes = std::min(pool.quarantined_bytes, pool.stranded_bytes);
-    report(stats.inactive_split_bytes, pool.stranded_bytes - pool.quarantined_bytes, 0);
+    size_t quarantined = std::min(pool.quarantined_bytes, pool.stranded_bytes);
+    report(stats.inactive_split_bytes, pool.stranded_bytes - quarantined, 0);
     stats.num_ooms = gpu.failures;
     stats.max_split_size = -1;
     return stats;
