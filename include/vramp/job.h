@@ -45,6 +45,8 @@ typedef enum vramp_role {
 #define VRAMP_ARRAY_PACKED 0x20000U
 /* The callback writes every core item, so its buffer need not be zeroed or copied first. */
 #define VRAMP_ARRAY_OVERWRITTEN 0x40000U
+/* A sum, minimum or maximum is one double, over all channels too. They may not come first. */
+#define VRAMP_ARRAY_ONE_TOTAL 0x80000U
 
 /* Host memory: ordinary, pinned, or a mapped file. What the job writes overlaps nothing else. */
 typedef struct vramp_array {
@@ -56,6 +58,15 @@ typedef struct vramp_array {
     size_t bytes;     /* the size of `data`, to be checked; optional but for VRAMP_WHOLE */
     uint64_t flags;   /* VRAMP_ARRAY_* */
     const char *name; /* optional, for error messages */
+
+    /* Optional, and for inputs, outputs and state alone. */
+    size_t planes; /* divides `channels`: the array is indexed [plane][item][the rest of them] */
+    /* `data` has strides, in bytes, as a NumPy array has. Its elements in C order are the array's,
+     * so `shape` need only have the right product. Only an input's may coincide. Overlaps with
+     * other arrays are then not looked for. */
+    size_t rank;
+    const size_t *shape;
+    const ptrdiff_t *strides;
 } vramp_array;
 
 /* ---- Segments ---- */
@@ -64,6 +75,14 @@ typedef struct vramp_array {
 #define VRAMP_KIND_OUTSIDE 0 /* the mask */
 #define VRAMP_KIND_HALO 1
 #define VRAMP_KIND_CORE 2
+
+/* What an allocator of the callback's own, such as a framework's, did during one call. These counts
+ * are exact where sampling the device is not, and tell a cache from memory that is gone. */
+typedef struct vramp_own_memory {
+    size_t struct_size;
+    size_t start_live_bytes, peak_live_bytes, live_bytes; /* in its blocks */
+    size_t start_held_bytes, held_bytes; /* of the device, its cache included; 0 if it takes none */
+} vramp_own_memory;
 
 /* A dense segment holds every position of its box, in C order. A packed one holds the items alone:
  * the core's first, then the halo's, in no stated order. The struct, and the device memory that it
@@ -102,6 +121,9 @@ typedef struct vramp_segment {
      * outside the domain, the mask or the segment. */
     const int32_t *neighbours;
     size_t neighbour_count;
+    /* Zeros, which the callback may fill in, also when it fails. The budget, the model and the
+     * report then count those blocks as they do the pool's. */
+    vramp_own_memory *own;
 } vramp_segment;
 
 /* Processes one segment. It need not wait for the work that it queues. On a GPU, the device's
@@ -155,6 +177,10 @@ typedef int (*vramp_progress_fn)(void *context, const vramp_progress *progress);
  * not be until the run ends. Nonzero ends the run there, as a success. */
 typedef int (*vramp_round_fn)(void *context, size_t round);
 
+/* Called before the job reckons up or takes device memory anew, on the thread that calls back for
+ * that device: the callback's own allocator is to give its cache back to the driver. */
+typedef void (*vramp_release_fn)(void *context, size_t device_index);
+
 #define VRAMP_JOB_PACKED 1U       /* segments are packed, and not dense */
 #define VRAMP_JOB_NO_POSITIONS 2U /* spares packed segments their `positions` */
 #define VRAMP_JOB_UNMANAGED 4U    /* no probes, no budget, no retries: only the cuts you ask for */
@@ -175,7 +201,7 @@ typedef struct vramp_job_options {
     const vramp_array *arrays;
     size_t array_count;
     vramp_segment_fn function;
-    void *context; /* for all three callbacks */
+    void *context; /* for all the callbacks */
     size_t rounds; /* the most to run; 0: 1 */
     vramp_round_fn after_round;
     vramp_progress_fn progress;
@@ -189,6 +215,9 @@ typedef struct vramp_job_options {
     size_t max_extent[VRAMP_AXES]; /* the most `extent`, halo included */
     size_t segments;               /* this many; more only if a limit needs it */
     unsigned uncut_axes;           /* bit a forbids cuts along axis a */
+    /* Cores begin at multiples of it, and the halo is rounded up to one: for callbacks that pool
+     * or stride. */
+    size_t align[VRAMP_AXES];
 
     /* Memory and threads. */
     const vramp_model *cost;       /* what the callback allocates; given, there are no probes */
@@ -198,6 +227,10 @@ typedef struct vramp_job_options {
     size_t more_pool_count;
     size_t threads;       /* that gather and scatter; 0: one for each CPU, up to 16 */
     size_t staging_bytes; /* pinned memory for each device; 0: 4 MiB a thread */
+    /* Nonzero: the job is probed however small it is, and the samples grow to this many core items,
+     * or to the size of a segment if that is less. */
+    size_t probe_items;
+    vramp_release_fn release_cache;
 } vramp_job_options;
 
 /* Called for each segment until it returns nonzero. */
@@ -279,13 +312,13 @@ typedef struct vramp_job_device_report {
     size_t others_bytes; /* held outside the pool, by this program and others */
     size_t budget_bytes;
     size_t cap_items;            /* the most in a segment; SIZE_MAX if memory sets no bound */
-    size_t predicted_peak_bytes; /* live in the pool: the job's buffers and the callback's blocks */
+    size_t predicted_peak_bytes; /* live: the job's buffers and the callback's blocks */
     size_t predicted_outside_bytes;
     /* As it ran. */
     size_t segments;
     size_t peak_bytes;    /* above what was live before */
     size_t outside_bytes; /* the most that was taken outside the pool during a callback */
-    size_t kept_bytes;    /* that callbacks left live in the pool */
+    size_t kept_bytes;    /* that callbacks left live */
 } vramp_job_device_report;
 
 typedef struct vramp_probe_report {

@@ -17,7 +17,7 @@
     "    mad.wide.u32 %index, %block, %width, %index;\n"                                           \
     "    mul.wide.u32 %step, %blocks, %width;\n"
 
-_Static_assert(sizeof(vr_terms) == 48 && sizeof(vr_restore) == 48 && VR_TALLY_DIGITS == 68,
+_Static_assert(sizeof(vr_terms) == 56 && sizeof(vr_restore) == 48 && VR_TALLY_DIGITS == 68,
                "the PTX spells out these layouts");
 
 /* clang-format off */
@@ -71,16 +71,16 @@ static const char compare[] = HEADER
 /* Each thread fills digits of its own, and merges them into its block's tally, and that into the
  * result. Threads 68 and 69 see to the two keys. */
 static const char tally[] = HEADER
-    ".visible .entry run(.param .align 8 .b8 terms[48])\n"
+    ".visible .entry run(.param .align 8 .b8 terms[56])\n"
     "{\n"
     NUMBER_THREADS
     "    .local .align 8 .b64 own[68];\n"
     "    .shared .align 8 .b64 common[70];\n"
-    "    .reg .pred %yes, %all, %wide, %digit, %any;\n"
+    "    .reg .pred %yes, %all, %wide, %digit, %any, %grouped;\n"
     "    .reg .b32 %kind, %place, %shift;\n"
     "    .reg .f32 %single;\n"
     "    .reg .b64 %tally, %data, %kinds, %count, %stride, %own, %common, %mine, %at, %offset;\n"
-    "    .reg .b64 %bits, %sign, %key, %most, %least, %mantissa, %upper, %part, %sum;\n"
+    "    .reg .b64 %bits, %sign, %key, %most, %least, %mantissa, %upper, %part, %sum, %group;\n"
     "    ld.param.u64 %tally, [terms];\n"
     "    ld.param.u64 %data, [terms+8];\n"
     "    ld.param.u64 %kinds, [terms+16];\n"
@@ -89,6 +89,8 @@ static const char tally[] = HEADER
     "    ld.param.u64 %bits, [terms+40];\n"
     "    setp.eq.u64 %wide, %bits, 8;\n"
     "    setp.eq.u64 %all, %kinds, 0;\n"
+    "    ld.param.u64 %group, [terms+48];\n"
+    "    setp.gt.and.u64 %grouped, %group, 1, !%all;\n"
     "    mov.u64 %own, own;\n"
     "    mov.u64 %common, common;\n"
     "    mov.u64 %most, 0;\n"
@@ -108,7 +110,11 @@ static const char tally[] = HEADER
     "    setp.ge.u64 %yes, %index, %count;\n"
     "    @%yes bra MERGE;\n"
     "    mov.u32 %kind, 2;\n"
-    "    add.u64 %at, %kinds, %index;\n"
+    "    mov.u64 %at, %index;\n"
+    "    @!%grouped bra KIND;\n"
+    "    div.u64 %at, %index, %group;\n"
+    "KIND:\n"
+    "    add.u64 %at, %kinds, %at;\n"
     "    @!%all ld.global.u8 %kind, [%at];\n"
     "    mad.lo.u64 %at, %index, %stride, %data;\n"
     "    @%wide ld.global.b64 %bits, [%at];\n"

@@ -32,12 +32,12 @@ typedef enum vr_memory_kind {
 } vr_memory_kind;
 
 /* Adds floats or doubles, `stride` bytes apart, to a tally. If there are `kinds`, a byte for each
- * term, only the terms of kind 2 count. All is in device memory. */
+ * `group` of terms (0: 1), only the terms of kind 2 count. All is in device memory. */
 typedef struct vr_terms {
     vr_tally *tally;
     const void *data;
     const uint8_t *kinds;
-    size_t count, stride, element_bytes;
+    size_t count, stride, element_bytes, group;
 } vr_terms;
 
 /* Copies the items of kind 0, in each of `planes` arrays of `count` items. */

@@ -46,7 +46,7 @@ static void run_tally(const vr_host_task *task)
     const vr_terms *t = &task->terms;
     for (size_t i = 0; i < t->count; i++) {
         const void *term = (const char *)t->data + i * t->stride;
-        if (!t->kinds || t->kinds[i] == 2)
+        if (!t->kinds || t->kinds[t->group > 1 ? i / t->group : i] == 2)
             vr_tally_add(t->tally, t->element_bytes == sizeof(float) ? *(const float *)term
                                                                      : *(const double *)term);
     }

@@ -52,6 +52,21 @@ static void doubt_model(vr_station *station, size_t items, size_t bytes)
         station->cost = station->first_cost;
 }
 
+/* With the lock. The pool's blocks are kept count of apart, since only it knows when they go. */
+static void note_kept(vr_station *station, const vr_usage *usage)
+{
+    vr_own *own = &station->own;
+    size_t before = own->last.start_live_bytes, after = own->last.live_bytes;
+    if (own->last.peak_live_bytes > before)
+        own->peak =
+            vr_max(own->peak, vr_add(station->own_bytes + vr_station_kept(station), usage->peak));
+    station->report.kept_bytes += usage->kept - vr_subtract(after, before);
+    /* Garbage may have been collected between the calls, too. */
+    own->kept = vr_subtract(own->kept, vr_subtract(own->live, before));
+    own->kept = vr_subtract(vr_add(own->kept, after), before);
+    own->live = after;
+}
+
 void vr_station_learn(vr_station *station, const vr_usage *usage, size_t items, bool finished)
 {
     vramp_job_device_report *report = &station->report;
@@ -60,7 +75,7 @@ void vr_station_learn(vr_station *station, const vr_usage *usage, size_t items, 
     size_t outside =
         vr_model_predict(&station->outside.model, items) ? grown : vr_usage_passing(usage);
     vr_job_lock(station->job);
-    report->kept_bytes += usage->kept;
+    note_kept(station, usage);
     report->outside_bytes = vr_max(report->outside_bytes, grown);
     if (finished) {
         doubt_model(station, items, usage->peak);
@@ -75,6 +90,7 @@ void vr_station_learn(vr_station *station, const vr_usage *usage, size_t items, 
 
 vramp_status vr_station_choose_anew(vr_station *station, bool frugal)
 {
+    vr_station_release_cache(station);
     VR_TRY(vr_station_look(station));
     vr_job_lock(station->job);
     vr_station_choose(station, true);

@@ -21,8 +21,9 @@ vramp_status vr_station_look(vr_station *station)
         station->stranded = vr_subtract(stats.stranded_bytes, stats.quarantined_bytes + ROUNDING);
     station->spilled = station->own_bytes ? vr_min(station->spilled, spilled) : spilled;
     size_t live = vr_subtract(stats.live_bytes, station->own_bytes);
-    size_t room = vr_subtract(vr_pool_limit_with_spare(station->pool, stats.limit_bytes),
-                              vr_subtract(live + station->stranded, station->spilled));
+    size_t room =
+        vr_subtract(vr_pool_limit_with_spare(station->pool, stats.limit_bytes, station->own.idle),
+                    vr_subtract(live + station->stranded, station->spilled));
     /* What callbacks kept may have been freed since. */
     if (!station->report.kept_bytes)
         station->live_before = live;
@@ -30,7 +31,7 @@ vramp_status vr_station_look(vr_station *station)
     station->report.kept_bytes =
         vr_min(station->report.kept_bytes, vr_subtract(live, station->live_before));
     vr_job_unlock(station->job);
-    size_t limit = vr_subtract(options->limit_bytes, station->report.kept_bytes);
+    size_t limit = vr_subtract(options->limit_bytes, vr_station_kept(station));
     station->budget = (size_t)((double)vr_min(room, limit) * options->safety);
     station->usable = vr_min(station->budget, room - vr_min(room / 4, ROUNDING + room / 128));
     /* Beside a fixed cost that nearly fills it, rounding gets half of what is left. */
@@ -39,9 +40,20 @@ vramp_status vr_station_look(vr_station *station)
     return VRAMP_OK;
 }
 
+void vr_station_release_cache(vr_station *station)
+{
+    const vramp_job *job = station->job;
+    if (!job->options.release_cache || station->own.released)
+        return;
+    job->options.release_cache(job->options.context, (size_t)(station - job->stations));
+    station->own.idle = 0;
+    station->own.released = true;
+}
+
 vramp_status vr_station_survey(vr_station *station)
 {
     size_t free_bytes, others;
+    vr_station_release_cache(station);
     VR_TRY(vr_station_look(station));
     VR_TRY(vr_pool_surroundings(station->pool, &free_bytes, &others));
     vr_job_lock(station->job);
@@ -104,14 +116,15 @@ vramp_status vr_station_refuse(const vr_station *station, size_t items, size_t b
                               ? VRAMP_ERROR_OVER_LIMIT
                               : vr_pool_refusal(station->pool, bytes);
     char kept[64] = "";
-    if (station->report.kept_bytes)
+    if (vr_station_kept(station))
         snprintf(kept, sizeof kept, " beside %s that the callback has kept",
-                 VR_SIZE(station->report.kept_bytes));
+                 VR_SIZE(vr_station_kept(station)));
     return vr_fail_driver(
         status, cause ? cause->driver_code : 0,
         "the job does not fit on %s: its smallest segment, of %zu item%s, %s %s (%zu bytes), and "
         "the budget is %s (%zu bytes)%s%s%s",
-        station->device->driver.info.name, items, items == 1 ? "" : "s for its halo or uncut_axes",
+        station->device->driver.info.name, items,
+        items == 1 ? "" : "s for its halo or the rules for cuts",
         bytes > station->budget ? "needs at least" : "ran out of memory with a known need of",
         VR_SIZE(bytes), bytes, VR_SIZE(station->budget), station->budget, kept, cause ? "; " : "",
         cause ? cause->message : "");

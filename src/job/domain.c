@@ -32,6 +32,7 @@ static vramp_status check(const vramp_job_options *o)
         const char *stray = o->shape[axis] > 1    ? "shape"
                             : o->halo[axis]       ? "halo"
                             : o->max_extent[axis] ? "max_extent"
+                            : o->align[axis] > 1  ? "align"
                                                   : NULL;
         if (stray)
             return vr_fail(VRAMP_ERROR_ARGUMENT, "%s[%zu] is set, but dimensions is %zu", stray,
@@ -52,17 +53,21 @@ vramp_status vr_domain_init(vr_domain *domain, const vramp_job_options *options)
         shown->shape[axis] = 1;
         domain->cuttable[axis] = true;
         domain->max_extent[axis] = SIZE_MAX;
+        domain->align[axis] = 1;
         if (axis < domain->first_axis)
             continue;
         unsigned theirs = axis - domain->first_axis;
         shown->shape[axis] = options->shape[theirs];
-        shown->halo[axis] = vr_min(options->halo[theirs], options->shape[theirs]);
+        size_t length = options->shape[theirs], align = vr_clamp(options->align[theirs], 1, length);
+        domain->align[axis] = align;
+        shown->halo[axis] =
+            vr_min(vr_divide_up(vr_min(options->halo[theirs], length), align) * align, length);
         domain->cuttable[axis] = !(options->uncut_axes >> theirs & 1);
         if (options->max_extent[theirs])
             domain->max_extent[axis] = options->max_extent[theirs];
         domain->has_halo |= shown->halo[axis] != 0;
-        domain->flat &=
-            !shown->halo[axis] && domain->cuttable[axis] && !options->max_extent[theirs];
+        domain->flat &= !shown->halo[axis] && domain->cuttable[axis] && align == 1 &&
+                        !options->max_extent[theirs];
     }
     VR_TRY(vr_grid_init(shown));
     domain->grid = domain->flat ? (vr_grid){.shape = {1, 1, 1, shown->positions}} : *shown;
@@ -75,10 +80,21 @@ void vr_domain_destroy(vr_domain *domain)
     vr_grid_destroy(&domain->grid);
 }
 
+void vr_domain_tighten(const vr_domain *domain, vr_box *core)
+{
+    vr_grid_tighten(&domain->grid, core);
+    for (unsigned axis = 0; axis < VR_AXES; axis++) {
+        size_t align = domain->align[axis];
+        core->low[axis] -= core->low[axis] % align;
+        core->high[axis] =
+            vr_min(vr_divide_up(core->high[axis], align) * align, domain->grid.shape[axis]);
+    }
+}
+
 vr_piece vr_domain_whole(const vr_domain *domain)
 {
     vr_piece piece = {.core = vr_grid_box(&domain->grid), .core_items = domain->grid.items};
-    vr_grid_tighten(&domain->grid, &piece.core);
+    vr_domain_tighten(domain, &piece.core);
     vr_piece_measure(domain, &piece);
     return piece;
 }

@@ -14,11 +14,12 @@ typedef struct vr_domain {
     bool packed, flat, has_halo;
     bool cuttable[VR_AXES];
     size_t max_items, max_extent[VR_AXES]; /* SIZE_MAX: none */
+    size_t align[VR_AXES];                 /* 1: none */
     size_t segments;
 } vr_domain;
 
 typedef struct vr_piece {
-    vr_box core; /* as tight as its items allow */
+    vr_box core; /* as tight as its items and the alignment allow */
     size_t core_items;
     size_t box_items; /* with the halo's */
     size_t size;      /* a segment's `items` */
@@ -29,6 +30,16 @@ static inline size_t vr_piece_core_size(const vr_domain *domain, const vr_piece 
 {
     return domain->packed ? piece->core_items : vr_box_volume(&piece->core);
 }
+
+/* A *cell* is what lies between two places where an axis may be cut. */
+static inline size_t vr_domain_cells(const vr_domain *domain, const vr_box *core, unsigned axis)
+{
+    return domain->cuttable[axis] ? vr_divide_up(vr_box_extent(core, axis), domain->align[axis])
+                                  : 1;
+}
+
+/* Shrinks a core that has items until the cells of each of its faces have one. */
+void vr_domain_tighten(const vr_domain *domain, vr_box *core);
 
 /* Checks the options that describe the domain and the split. `domain` is zeroed, and can be
  * destroyed even if this fails. */

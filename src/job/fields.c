@@ -8,7 +8,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#define KNOWN_FLAGS (VRAMP_ARRAY_CHANNELS_FIRST | VRAMP_ARRAY_PACKED | VRAMP_ARRAY_OVERWRITTEN)
+#define KNOWN_FLAGS                                                                                \
+    (VRAMP_ARRAY_CHANNELS_FIRST | VRAMP_ARRAY_PACKED | VRAMP_ARRAY_OVERWRITTEN |                   \
+     VRAMP_ARRAY_ONE_TOTAL)
 #define ALIGNMENT 256
 #define MOST_ARRAYS 65536
 #define MOST_NEIGHBOURS 65536
@@ -47,7 +49,11 @@ size_t vr_fields_out_bytes(const vr_fields *fields, size_t items)
 size_t vr_fields_most_items(const vr_fields *fields)
 {
     _Static_assert(VR_TALLY_TERMS == INT32_MAX, "one bound serves neighbours and tallies");
-    return fields->roles & (VR_NEIGHBOURS | VR_TOTALS) ? VR_TALLY_TERMS : SIZE_MAX;
+    size_t most = fields->roles & VR_NEIGHBOURS ? VR_TALLY_TERMS : SIZE_MAX;
+    for (const vr_field *f = fields->items; f < fields->items + fields->count; f++)
+        if (f->totals)
+            most = vr_min(most, VR_TALLY_TERMS / (f->channels / f->totals));
+    return most;
 }
 
 static vramp_status describe_shape(vr_field *field, const vramp_array *array, const vr_grid *grid)
@@ -61,15 +67,24 @@ static vramp_status describe_shape(vr_field *field, const vramp_array *array, co
         return vr_fail(VRAMP_ERROR_ARGUMENT, "element_bytes is 0");
     if (vr_multiply(item_bytes, vr_max(field->host_items, sizeof(double))) > MOST_BYTES)
         return vr_fail(VRAMP_ERROR_ARGUMENT, "element_bytes, channels and shape overflow a size");
-    field->planes = array->flags & VRAMP_ARRAY_CHANNELS_FIRST ? field->channels : 1;
+    bool first = array->flags & VRAMP_ARRAY_CHANNELS_FIRST;
+    field->planes = first ? field->channels : vr_max(array->planes, 1);
+    if (field->channels % field->planes || (first && array->planes))
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "planes is %zu, %s", array->planes,
+                       first ? "but channels come first" : "which does not divide channels");
     field->unit = item_bytes / field->planes;
     field->bytes = item_bytes * field->host_items;
+    bool one = array->flags & VRAMP_ARRAY_ONE_TOTAL;
+    if (one && (first || !(field->role & VR_TOTALS) || field->channels > VR_TALLY_TERMS))
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "VRAMP_ARRAY_ONE_TOTAL is for totals whose channels "
+                                             "come last, and are fewer than 2^31");
     if (field->role & VR_TOTALS) {
         if (field->element_bytes != sizeof(float) && field->element_bytes != sizeof(double))
             return vr_fail(VRAMP_ERROR_ARGUMENT,
                            "element_bytes is %zu, but totals are of floats or doubles",
                            field->element_bytes);
-        field->bytes = field->channels * sizeof(double);
+        field->totals = one ? 1 : field->channels;
+        field->bytes = field->totals * sizeof(double);
     }
     if (array->bytes && array->bytes != field->bytes)
         return vr_fail(VRAMP_ERROR_ARGUMENT, "bytes is %zu, but the description makes it %zu",
@@ -88,6 +103,10 @@ static vramp_status describe(vr_field *field, const vramp_array *array, const vr
     field->role = 1U << array->role;
     field->data = array->data;
     field->overwritten = array->flags & VRAMP_ARRAY_OVERWRITTEN;
+    bool strided = array->rank || array->shape || array->strides;
+    if ((strided || array->planes) && field->role & (VR_WHOLE | VR_TOTALS))
+        return vr_fail(VRAMP_ERROR_ARGUMENT,
+                       "only inputs, outputs and state may have planes or strides");
     if (field->role != VR_WHOLE) {
         VR_TRY(describe_shape(field, array, grid));
     } else if (!array->bytes || array->bytes > MOST_BYTES) {
@@ -97,7 +116,9 @@ static vramp_status describe(vr_field *field, const vramp_array *array, const vr
         field->unit = field->planes = 1;
         field->bytes = field->host_items = array->bytes;
     }
-    return field->data || !field->bytes ? VRAMP_OK : vr_fail(VRAMP_ERROR_ARGUMENT, "data is NULL");
+    if (!field->data && field->bytes)
+        return vr_fail(VRAMP_ERROR_ARGUMENT, "data is NULL");
+    return strided ? vr_strides_create(array, field->bytes, &field->strides) : VRAMP_OK;
 }
 
 /* The caller's structs are as far apart as the first one says. */
@@ -130,13 +151,13 @@ static bool overlaps(const vr_field *field, const void *memory, size_t bytes)
 static vramp_status check_overlaps(const vr_fields *fields, const vr_grid *grid)
 {
     for (const vr_field *a = fields->items; a < fields->items + fields->count; a++) {
-        if (!(a->role & VR_WRITTEN))
+        if (!(a->role & VR_WRITTEN) || a->strides)
             continue;
         if (grid->mask && overlaps(a, grid->mask, grid->positions))
             return vr_fail(VRAMP_ERROR_ARGUMENT, "%s: data is written, and overlaps the mask",
                            a->label);
         for (const vr_field *b = fields->items; b < fields->items + fields->count; b++)
-            if (a != b && overlaps(a, b->data, b->bytes))
+            if (a != b && !b->strides && overlaps(a, b->data, b->bytes))
                 return vr_fail(VRAMP_ERROR_ARGUMENT,
                                "%s: data is written, and overlaps %s; to work in place, use one "
                                "array as VRAMP_STATE",
@@ -208,8 +229,7 @@ vramp_status vr_fields_init(vr_fields *fields, const vr_domain *domain,
         vr_field *field = &fields->items[fields->count];
         VR_TRY(read_array(field, options, fields->count, &domain->grid));
         fields->roles |= field->role;
-        if (field->role & VR_TOTALS)
-            fields->tallies = vr_add(fields->tallies, field->channels);
+        fields->tallies = vr_add(fields->tallies, field->totals);
         if (field->role == VR_STATE)
             fields->state_bytes = vr_add(fields->state_bytes, field->unit * field->planes);
         if (field->role == VR_WHOLE)
@@ -229,6 +249,8 @@ vramp_status vr_fields_init(vr_fields *fields, const vr_domain *domain,
 
 void vr_fields_destroy(vr_fields *fields)
 {
+    for (size_t i = 0; i < fields->count; i++)
+        vr_free(fields->items[i].strides);
     vr_free(fields->items);
     vr_free(fields->steps);
 }

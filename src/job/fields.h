@@ -4,6 +4,7 @@
 #define VR_FIELDS_H
 
 #include "job/domain.h"
+#include "job/strides.h"
 
 /* Roles as bits, so that a set of them is a mask. The first seven are 1 << vramp_role. */
 enum {
@@ -29,9 +30,11 @@ typedef struct vr_field {
     unsigned role;
     size_t unit, planes;
     size_t element_bytes, channels;
+    size_t totals; /* 0, 1 or its channels */
     char *data;
-    size_t bytes;      /* of `data` */
-    size_t host_items; /* in a plane of it */
+    vr_strides *strides; /* of `data`; NULL if its elements lie side by side */
+    size_t bytes;        /* of `data` */
+    size_t host_items;   /* in a plane of it */
     bool packed, overwritten;
     char label[96];
 } vr_field;
@@ -46,7 +49,7 @@ typedef struct vr_fields {
     vr_field *items;
     size_t count;
     unsigned roles;     /* that any has */
-    size_t tallies;     /* the channels of all totals */
+    size_t tallies;     /* the totals of all */
     size_t state_bytes; /* of an item */
     size_t whole_bytes; /* on a device */
     vr_step *steps;

@@ -52,6 +52,7 @@ void vr_flight_aim(vr_flight *flight, const vr_task *task, const vr_frame *frame
     segment->round = job->round;
     segment->arrays = flight->arrays;
     segment->next = flight->next;
+    segment->own = &station->own.last;
     segment->neighbour_count = job->fields.step_count;
 
     char *in = frame->in, *out = frame->out, *whole = station->whole.in;
@@ -171,11 +172,16 @@ static vramp_status tally_field(const vr_flight *flight, size_t index, vr_tally 
     const vr_field *field = &station->job->fields.items[index];
     const vramp_segment *segment = &flight->segment;
     size_t apart = field->element_bytes * (field->planes > 1 ? segment->items : 1);
-    for (size_t channel = 0; channel < field->channels; channel++) {
-        vr_terms terms = {
-            &tallies[channel], (const char *)flight->arrays[index] + channel * apart,
-            segment->kinds,    station->job->domain.packed ? segment->core_items : segment->items,
-            field->unit,       field->element_bytes};
+    size_t items = station->job->domain.packed ? segment->core_items : segment->items;
+    size_t group = field->channels / field->totals;
+    for (size_t channel = 0; channel < field->totals; channel++) {
+        vr_terms terms = {.tally = &tallies[channel],
+                          .data = (const char *)flight->arrays[index] + channel * apart,
+                          .kinds = segment->kinds,
+                          .count = items * group,
+                          .stride = field->unit / group,
+                          .element_bytes = field->element_bytes,
+                          .group = group};
         VR_TRY(VR_STATION_DRIVER(station, tally, station->stream->handle, &terms));
     }
     return VRAMP_OK;
@@ -195,7 +201,7 @@ static vramp_status conclude(const vr_flight *flight)
         const vr_field *field = &fields->items[i];
         if (field->role & VR_TOTALS) {
             VR_TRY(tally_field(flight, i, tallies));
-            tallies += field->channels;
+            tallies += field->totals;
         }
         vr_restore outside = {flight->next[i], flight->arrays[i], segment->kinds,
                               segment->items,  field->unit,       field->planes};
@@ -213,6 +219,8 @@ static vramp_status call(vr_flight *flight, vr_usage *usage, bool *own_failure)
     /* Later rounds are often short, and repeat the second. */
     VR_TRY(vr_watch_begin(&station->watch, job->round < 2 || station->report.outside_bytes ||
                                                station->ceiling.last_failure.size));
+    vr_own *own = &station->own;
+    own->last = (vramp_own_memory){.struct_size = sizeof own->last};
     vr_failure failure = {0};
     vr_failure_keep(&failure, driver->ops->context_push(driver->self));
     if (failure.status == VRAMP_OK) {
@@ -222,6 +230,9 @@ static vramp_status call(vr_flight *flight, vr_usage *usage, bool *own_failure)
         *own_failure = failure.status != VRAMP_OK;
     }
     *usage = vr_watch_end(&station->watch);
+    vr_usage_add_own(usage, &own->last);
+    own->idle = vr_subtract(own->last.held_bytes, own->last.live_bytes);
+    own->released = false;
     return vr_failure_raise(&failure);
 }
 

@@ -45,13 +45,18 @@ typedef struct mover {
 static inline void move_run(const mover *m, char *host, size_t index, size_t place, size_t count)
 {
     size_t unit = m->field->unit;
+    const vr_strides *strides = host == m->field->data ? m->field->strides : NULL;
     for (size_t plane = 0; count && plane < m->field->planes; plane++) {
-        char *theirs = host + (plane * m->field->host_items + index) * unit;
+        size_t offset = (plane * m->field->host_items + index) * unit;
         char *ours = m->buffer + (plane * m->places + place) * unit;
-        if (m->gathers)
-            memcpy(ours, theirs, count * unit);
+        if (strides && m->gathers)
+            vr_strides_read(strides, host, offset, count * unit, ours);
+        else if (strides)
+            vr_strides_write(strides, host, offset, count * unit, ours);
+        else if (m->gathers)
+            memcpy(ours, host + offset, count * unit);
         else
-            copy_past_cache(theirs, ours, count * unit);
+            copy_past_cache(host + offset, ours, count * unit);
     }
 }
 
@@ -143,9 +148,9 @@ void vr_scatter(const vr_cargo *cargo, vr_walk stretch, size_t places, void *buf
     finish_copies_past_cache();
 }
 
-void vr_copy_items(const vr_grid *grid, const vr_field *field, const vr_box *box, char *to,
-                   const char *from)
+void vr_copy_items(const vr_grid *grid, const vr_field *field, const vr_box *box, const char *from)
 {
+    char *to = field->data;
     vr_row row = vr_row_first(grid, box, vr_grid_row_axis(grid, box));
     do {
         size_t at = row.position, end = at + row.length;
@@ -154,7 +159,10 @@ void vr_copy_items(const vr_grid *grid, const vr_field *field, const vr_box *box
             for (size_t plane = 0; plane < field->planes; plane++) {
                 size_t offset =
                     (plane * field->host_items + (field->packed ? rank : at)) * field->unit;
-                if (from)
+                if (field->strides)
+                    vr_strides_write(field->strides, to, offset, run * field->unit,
+                                     from ? from + offset : NULL);
+                else if (from)
                     memcpy(to + offset, from + offset, run * field->unit);
                 else
                     memset(to + offset, 0xFF, run * field->unit);

@@ -21,9 +21,8 @@ typedef struct vr_cargo {
 void vr_gather(const vr_cargo *cargo, vr_walk stretch, size_t places, void *buffer);
 void vr_scatter(const vr_cargo *cargo, vr_walk stretch, size_t places, void *buffer);
 
-/* Copies the items of a box between two arrays laid out like the field's data. With no `from`,
- * fills them with 0xFF. */
-void vr_copy_items(const vr_grid *grid, const vr_field *field, const vr_box *box, char *to,
-                   const char *from);
+/* Copies the items of a box to the field's data from a second copy, which has no strides. With no
+ * `from`, fills them with 0xFF. */
+void vr_copy_items(const vr_grid *grid, const vr_field *field, const vr_box *box, const char *from);
 
 #endif

@@ -31,7 +31,7 @@ static size_t most_pieces(const vr_domain *domain, const vr_piece *piece)
 {
     size_t count = 1;
     for (unsigned axis = 0; axis < VR_AXES; axis++)
-        count *= domain->cuttable[axis] ? vr_box_extent(&piece->core, axis) : 1;
+        count *= vr_domain_cells(domain, &piece->core, axis);
     return vr_min(count, piece->core_items);
 }
 
@@ -70,11 +70,12 @@ bool vr_partition_keeps_whole(const vr_domain *domain, const vr_piece *piece, si
 }
 
 /* What a cut costs, as a share of the piece: the halo that it adds or the shorter rows that it
- * makes, and the imbalance of having to fall between two slices. Outer axes win ties. */
+ * makes, and the imbalance of having to fall between two cells. Outer axes win ties. */
 static double cut_cost(const vr_domain *domain, const vr_piece *piece, unsigned axis, double share)
 {
     double extent = (double)vr_box_extent(&piece->core, axis);
-    double ideal = extent * (share < 0.5 ? share : 1 - share);
+    double ideal =
+        (double)vr_domain_cells(domain, &piece->core, axis) * (share < 0.5 ? share : 1 - share);
     double miss = ideal - (double)vr_max((size_t)(ideal + 0.5), 1);
     double error = (domain->grid.mask ? 0.25 : miss < 0 ? -miss : miss) / ideal;
     double row = (double)vr_box_volume_from(&piece->core, axis);
@@ -88,7 +89,7 @@ static unsigned choose_axis(const vr_domain *domain, const vr_piece *piece, doub
     unsigned best = NO_AXIS;
     double least = 0;
     for (unsigned axis = 0; axis < VR_AXES; axis++) {
-        if (!domain->cuttable[axis] || vr_box_extent(&piece->core, axis) < 2)
+        if (vr_domain_cells(domain, &piece->core, axis) < 2)
             continue;
         if (extent_with_halo(domain, piece, axis) > domain->max_extent[axis])
             return axis;
@@ -102,16 +103,16 @@ static unsigned choose_axis(const vr_domain *domain, const vr_piece *piece, doub
 }
 
 /* The inner plane with the nearest to `wanted` items below it, and their number. */
-static size_t find_plane(const vr_grid *grid, const vr_piece *piece, unsigned axis, size_t wanted,
-                         size_t *below)
+static size_t find_plane(const vr_domain *domain, const vr_piece *piece, unsigned axis,
+                         size_t wanted, size_t *below)
 {
     const vr_box *box = &piece->core;
-    size_t low = box->low[axis], high = box->high[axis];
+    size_t low = box->low[axis], high = box->high[axis], align = domain->align[axis];
     size_t below_low = 0, below_high = piece->core_items;
-    while (high - low > 1) {
-        size_t middle = low + (high - low) / 2;
+    while (high - low > align) {
+        size_t middle = low + vr_divide_up(high - low, align) / 2 * align;
         vr_box slab = vr_box_slab(box, axis, low, middle);
-        size_t count = below_low + vr_grid_count(grid, &slab);
+        size_t count = below_low + vr_grid_count(&domain->grid, &slab);
         *(count < wanted ? &low : &high) = middle;
         *(count < wanted ? &below_low : &below_high) = count;
     }
@@ -130,19 +131,20 @@ static bool cut(const vr_domain *domain, const vr_piece *piece, size_t part, siz
     unsigned axis = choose_axis(domain, piece, (double)part / (double)whole);
     if (axis == NO_AXIS)
         return false;
-    size_t plane, below, extent = vr_box_extent(box, axis);
+    size_t plane, below, cells = vr_domain_cells(domain, box, axis);
     if (by_volume || !grid->mask) {
-        plane = box->low[axis] + vr_clamp(vr_share(extent, part, whole), 1, extent - 1);
+        plane = box->low[axis] +
+                vr_clamp(vr_share(cells, part, whole), 1, cells - 1) * domain->align[axis];
         vr_box lower = vr_box_slab(box, axis, box->low[axis], plane);
         below = vr_grid_count(grid, &lower);
     } else {
-        plane = find_plane(grid, piece, axis, vr_share(piece->core_items, part, whole), &below);
+        plane = find_plane(domain, piece, axis, vr_share(piece->core_items, part, whole), &below);
     }
     halves[0] = (vr_piece){vr_box_slab(box, axis, box->low[axis], plane), below, 0, 0};
     halves[1] =
         (vr_piece){vr_box_slab(box, axis, plane, box->high[axis]), piece->core_items - below, 0, 0};
-    vr_grid_tighten(grid, &halves[0].core);
-    vr_grid_tighten(grid, &halves[1].core);
+    vr_domain_tighten(domain, &halves[0].core);
+    vr_domain_tighten(domain, &halves[1].core);
     return true;
 }
 
@@ -190,7 +192,8 @@ double vr_partition_yield(const vr_domain *domain, size_t size)
         unsigned axis = choose_axis(domain, &piece, 0.5);
         if (axis == NO_AXIS)
             return 0;
-        piece.core.high[axis] -= vr_divide_up(piece.core.high[axis], 8);
+        size_t cells = vr_domain_cells(domain, &piece.core, axis);
+        piece.core.high[axis] = (cells - vr_divide_up(cells, 8)) * domain->align[axis];
     }
 }
 
@@ -232,14 +235,16 @@ static vramp_status check_hope(const attempt *a, vr_piece piece, size_t *least_c
     vr_partition_sample(domain, &piece, 1);
     unsigned axis = overlong_axis(domain, &piece);
     if (axis != NO_AXIS)
-        return vr_fail(VRAMP_ERROR_ARGUMENT,
-                       "max_extent[%u] is %zu, but halo and uncut_axes need it to be at least %zu",
-                       axis - domain->first_axis, domain->max_extent[axis],
-                       extent_with_halo(domain, &piece, axis));
+        return vr_fail(
+            VRAMP_ERROR_ARGUMENT,
+            "max_extent[%u] is %zu, but halo, align and uncut_axes need it to be at least %zu",
+            axis - domain->first_axis, domain->max_extent[axis],
+            extent_with_halo(domain, &piece, axis));
     if (piece.size > domain->max_items)
-        return vr_fail(VRAMP_ERROR_ARGUMENT,
-                       "max_items is %zu, but halo and uncut_axes need it to be at least %zu",
-                       domain->max_items, piece.size);
+        return vr_fail(
+            VRAMP_ERROR_ARGUMENT,
+            "max_items is %zu, but halo, align and uncut_axes need it to be at least %zu",
+            domain->max_items, piece.size);
     *least_cap = piece.size;
     return piece.size > a->cap ? vr_fail(VRAMP_ERROR_OVER_LIMIT, "no segment is that small")
                                : VRAMP_OK;

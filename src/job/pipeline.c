@@ -221,8 +221,8 @@ static vramp_status prepare(pipeline *p)
                              vr_station_need(station, items, 1)));
     station->frame_items = items;
     /* The pool's idle chunks are of no use to the callback's own allocator. */
-    return vr_model_predict(&station->outside.model, items) ? vramp_pool_trim(station->pool, 0)
-                                                            : VRAMP_OK;
+    bool has_own = station->own.last.held_bytes || vr_model_predict(&station->outside.model, items);
+    return has_own ? vramp_pool_trim(station->pool, 0) : VRAMP_OK;
 }
 
 /* *more is false once there is no task for the station. */

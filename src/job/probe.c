@@ -10,6 +10,11 @@
 #define LEAST_SAMPLES 3
 #define MOST_RUNGS 6
 
+/* With probe_items. */
+#define FIRST_SAMPLE 256
+#define MOST_CLIMBS 14
+#define MOST_LAST_STEPS 3 /* samples near a segment's size, which cost as much as one */
+
 /* The driver's own bookkeeping comes in such steps. */
 #define OUTSIDE_NOISE (2 * VR_CHUNK_UNIT)
 
@@ -143,10 +148,66 @@ static vramp_status try_sample(prober *p, const vr_piece *piece, bool *fitted)
         if (learnt || (lacking && p->trimmed))
             return VRAMP_OK;
         /* The pool's idle chunks may be what the callback's own allocator lacks. */
-        if (lacking)
+        if (lacking) {
+            vr_station_release_cache(station);
             VR_TRY(vramp_pool_trim(station->pool, 0));
+        }
         p->trimmed |= lacking;
     }
+}
+
+/* A sample with up to `core` items in its core, and within `cap` if any is. */
+static vr_piece sample_within(const vramp_job *job, size_t core, size_t cap)
+{
+    const vr_domain *domain = &job->domain;
+    for (;;) {
+        vr_piece piece = job->whole;
+        vr_partition_sample(domain, &piece, core);
+        size_t found = vr_piece_core_size(domain, &piece);
+        if (piece.size <= cap || found > core || found == 1)
+            return piece;
+        core = vr_clamp(vr_share(found, cap, piece.size), 1, found - 1);
+    }
+}
+
+/* From *first, which this sets, up to probe_items. No sample is larger than the model so far
+ * allows a segment to be, and one sample alone is taken to be all growth. *failed is the size of
+ * one that ran out of memory. */
+static vramp_status climb_freely(prober *p, vr_piece *first, size_t *failed)
+{
+    vr_station *station = p->station;
+    const vramp_job *job = station->job;
+    size_t top = job->options.probe_items, last_steps = 0;
+    size_t core = vr_clamp(top / 400, 1, FIRST_SAMPLE);
+    size_t cap = vr_station_capacity(station, station->budget / 16, 1);
+    *first = sample_within(job, core, cap);
+    for (size_t i = 0; i < MOST_CLIMBS && last_steps < MOST_LAST_STEPS; i++) {
+        vr_piece piece = sample_within(job, core, cap);
+        bool fitted = true, grows = piece.size > p->largest + p->largest / 16;
+        if (grows)
+            VR_TRY(try_sample(p, &piece, &fitted));
+        *failed = p->failure.status != VRAMP_OK ? piece.size : 0;
+        bool even = station->cost.model.growth != VRAMP_GROWTH_STEPS && p->samples >= LEAST_SAMPLES;
+        /* A line that is carried far may come out a little low. */
+        cap = vr_station_capacity(station, station->usable - (even ? station->usable / 8 : 0), 2);
+        bool near = piece.size > cap / 2;
+        if (!fitted || (!grows && (near || core == top)) || (near && even))
+            break;
+        last_steps += near && p->samples >= LEAST_SAMPLES;
+        core = vr_min(vr_multiply(core, 73) / 10, top);
+    }
+    return VRAMP_OK;
+}
+
+static vramp_status climb_ladder(prober *p, const ladder *l, vr_piece *first, size_t *failed)
+{
+    bool fitted = true;
+    *first = l->rungs[l->count - 1];
+    for (size_t i = l->count; fitted && i--;) {
+        VR_TRY(try_sample(p, &l->rungs[i], &fitted));
+        *failed = p->failure.status != VRAMP_OK ? l->rungs[i].size : 0;
+    }
+    return VRAMP_OK;
 }
 
 /* *fits is false if the station can do nothing, and the status is then the refusal. */
@@ -156,11 +217,8 @@ static vramp_status climb(prober *p, const ladder *l, bool *fits)
     const vr_domain *domain = &station->job->domain;
     bool fitted = true;
     size_t failed = 0;
-    for (size_t i = l->count; fitted && i--;) {
-        VR_TRY(try_sample(p, &l->rungs[i], &fitted));
-        failed = p->failure.status != VRAMP_OK ? l->rungs[i].size : 0;
-    }
-    vr_piece piece = l->rungs[l->count - 1];
+    vr_piece piece;
+    VR_TRY(l->count ? climb_ladder(p, l, &piece, &failed) : climb_freely(p, &piece, &failed));
     for (size_t before = piece.size; p->samples < LEAST_SAMPLES; before = piece.size) {
         vr_partition_sample(domain, &piece, vr_piece_core_size(domain, &piece) / 3);
         if (piece.size == before)
@@ -198,6 +256,14 @@ static vramp_status probe_station(vr_station *station, const ladder *l)
     return vr_job_check(station->job);
 }
 
+/* Limits that no sample keeps to are left for the plan to refuse. */
+static bool can_climb_freely(const vramp_job *job)
+{
+    vr_piece piece = job->whole;
+    return job->options.probe_items && job->domain.grid.items &&
+           vr_partition_sample(&job->domain, &piece, 1);
+}
+
 vramp_status vr_job_probe(vramp_job *job)
 {
     bool wanted = false;
@@ -210,20 +276,21 @@ vramp_status vr_job_probe(vramp_job *job)
     vramp_basis basis = !vr_job_managed(job) ? VRAMP_BASIS_UNMANAGED
                         : job->options.cost  ? VRAMP_BASIS_GIVEN
                                              : VRAMP_BASIS_PROBED;
-    if (basis == VRAMP_BASIS_PROBED)
+    if (basis == VRAMP_BASIS_PROBED && !job->options.probe_items)
         build_ladder(job, &l);
-    if (basis == VRAMP_BASIS_PROBED && !l.count)
+    if (basis == VRAMP_BASIS_PROBED && !l.count && !can_climb_freely(job))
         basis = VRAMP_BASIS_TOO_SMALL;
+    bool probes = basis == VRAMP_BASIS_PROBED;
     vramp_status status = VRAMP_OK;
     VR_EACH_STATION (job, station) {
-        station->probed |= !l.count;
+        station->probed |= !probes;
         if (status == VRAMP_OK && !station->probed)
             status = probe_station(station, &l);
     }
     vr_job_lock(job);
     /* What the probes copied is no part of the run. */
     job->report =
-        (vramp_job_report){.basis = basis, .probe_seconds = l.count ? vr_seconds() - start : 0};
+        (vramp_job_report){.basis = basis, .probe_seconds = probes ? vr_seconds() - start : 0};
     vr_job_unlock(job);
     return status;
 }

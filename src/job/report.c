@@ -9,7 +9,7 @@ size_t vr_station_peak(const vr_station *station)
     vramp_peak_report peak = {.struct_size = sizeof peak};
     if (!station->peak || vramp_peak_query(station->peak, &peak) != VRAMP_OK)
         return station->report.peak_bytes;
-    return peak.peak_live_bytes - peak.start_live_bytes;
+    return vr_max(peak.peak_live_bytes - peak.start_live_bytes, station->own.peak);
 }
 
 vramp_status vramp_job_query(vramp_job *job, vramp_job_report *report)
@@ -46,6 +46,7 @@ vramp_status vramp_job_query_device(vramp_job *job, size_t device, vramp_job_dev
     vr_job_lock(job);
     vramp_job_device_report now = station->report;
     now.peak_bytes = vr_station_peak(station);
+    now.kept_bytes = vr_station_kept(station);
     vr_job_unlock(job);
     memcpy(now.name, station->device->driver.info.name, sizeof now.name);
     return vr_sized_write(report, &now, sizeof now);

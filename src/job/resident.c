@@ -174,7 +174,7 @@ static void deliver(vr_station *station, vr_task *task, bool finished)
     for (size_t i = 0; !resident && job->round % 2 && i < job->fields.count; i++)
         if (job->shadows[i])
             vr_copy_items(&job->domain.grid, &job->fields.items[i], &task->piece.core,
-                          job->fields.items[i].data, job->shadows[i]);
+                          job->shadows[i]);
     if (task->border && (finished || job->round))
         vr_border_write(job, task);
     vr_free(task->border);
@@ -200,7 +200,7 @@ static void spoil(const vramp_job *job, const vr_task *task)
 {
     for (const vr_field *f = job->fields.items; f < job->fields.items + job->fields.count; f++)
         if (f->role == VR_OUTPUT && task->written)
-            vr_copy_items(&job->domain.grid, f, &task->piece.core, f->data, NULL);
+            vr_copy_items(&job->domain.grid, f, &task->piece.core, NULL);
 }
 
 void vr_results_spoil(const vramp_job *job)

@@ -86,7 +86,7 @@ static void publish_totals(vramp_job *job)
 {
     const vr_tally *tally = job->tallies;
     for (const vr_field *f = job->fields.items; f < job->fields.items + job->fields.count; f++)
-        for (size_t channel = 0; f->role & VR_TOTALS && channel < f->channels; channel++, tally++) {
+        for (size_t channel = 0; channel < f->totals; channel++, tally++) {
             double total = f->role == VR_SUM   ? vr_tally_sum(tally)
                            : f->role == VR_MIN ? vr_tally_least(tally)
                                                : vr_tally_most(tally);
@@ -136,6 +136,7 @@ static vramp_status between_rounds(vramp_job *job)
             VR_TRY(vr_residents_evict(station));
         } else if (station->evicted) {
             vr_station_free_frames(station);
+            vr_station_release_cache(station);
             VR_TRY(vr_station_look(station));
             vr_station_choose(station, station->report.segments == 1);
             vr_job_lock(job);
@@ -201,6 +202,7 @@ static vramp_status begin(vramp_job *job, goal wanted)
         (vramp_job_report){.basis = job->report.basis, .probe_seconds = job->report.probe_seconds};
     VR_EACH_STATION (job, station) {
         station->report = (vramp_job_device_report){.probes = station->report.probes};
+        station->own = (vr_own){0};
         station->todo.count = station->done.count = station->residents = 0;
         station->probed &= wanted != PROBE;
     }

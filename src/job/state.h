@@ -82,6 +82,15 @@ typedef struct vr_shortage {
     vr_failure failure;
 } vr_shortage;
 
+/* The callback's own allocator, as far as the callback has told of it. */
+typedef struct vr_own {
+    vramp_own_memory last;
+    size_t live;       /* after the last segment of this run */
+    size_t idle;       /* that it holds, and would use first */
+    size_t kept, peak; /* in this run; the second with the pool's blocks */
+    bool released;     /* and no callback has run since */
+} vr_own;
+
 struct vr_station {
     vramp_job *job;
     vramp_pool *pool;
@@ -111,6 +120,7 @@ struct vr_station {
     vr_frame whole, frames[2];
     size_t frame_items; /* 0: there are none */
     vramp_peak *peak;
+    vr_own own;
 
     /* How it streams its tasks now. */
     size_t depth; /* frames in use: 2 overlap the stages */
@@ -203,6 +213,12 @@ static inline void vr_job_unlock(vramp_job *job)
     pthread_mutex_unlock(&job->lock);
 }
 
+/* What callbacks have left live in this run. */
+static inline size_t vr_station_kept(const vr_station *station)
+{
+    return vr_add(station->report.kept_bytes, station->own.kept);
+}
+
 static inline bool vr_short_on_device(vramp_status status)
 {
     return status == VRAMP_ERROR_OVER_LIMIT || status == VRAMP_ERROR_DEVICE_MEMORY;
@@ -244,7 +260,10 @@ vramp_status vr_station_load_whole(vr_station *station);
 /* Finds the budget as it is now. */
 vramp_status vr_station_look(vr_station *station);
 
-/* The same, and notes it in the report with what the device has free. */
+/* Has the callback's own allocator give its cache back. */
+void vr_station_release_cache(vr_station *station);
+
+/* The two above, and notes the budget in the report with what the device has free. */
 vramp_status vr_station_survey(vr_station *station);
 
 /* What the callback is expected to take, in the pool and outside. */

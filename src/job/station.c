@@ -68,11 +68,12 @@ static vramp_status find_pinned(vr_station *station)
         const vr_field *field = &fields->items[i];
         vr_memory_kind kind = VR_MEMORY_ORDINARY;
         if (field->bytes && !(open_to_cpu && open_to_cpu(field->data)))
-            VR_TRY(VR_STATION_DRIVER(station, memory_kind, field->data, field->bytes, &kind));
+            VR_TRY(VR_STATION_DRIVER(station, memory_kind, field->data,
+                                     field->strides ? 1 : field->bytes, &kind));
         if (kind == VR_MEMORY_DEVICE)
             return vr_fail(VRAMP_ERROR_ARGUMENT, "%s: data is device memory, and not the host's",
                            field->label);
-        station->pinned[i] = kind == VR_MEMORY_PINNED;
+        station->pinned[i] = kind == VR_MEMORY_PINNED && !field->strides;
     }
     return VRAMP_OK;
 }

@@ -15,6 +15,16 @@ size_t vr_usage_passing(const vr_usage *usage)
     return usage->others_highest - vr_max(usage->others_before, usage->others_after);
 }
 
+void vr_usage_add_own(vr_usage *usage, const vramp_own_memory *own)
+{
+    size_t passing = vr_usage_passing(usage);
+    usage->peak = vr_add(usage->peak, vr_subtract(own->peak_live_bytes, own->start_live_bytes));
+    usage->kept = vr_add(usage->kept, vr_subtract(own->live_bytes, own->start_live_bytes));
+    usage->others_before = vr_subtract(usage->others_before, own->start_held_bytes);
+    usage->others_after = vr_subtract(usage->others_after, own->held_bytes);
+    usage->others_highest = vr_max(usage->others_before, usage->others_after) + passing;
+}
+
 void vr_watch_init(vr_watch *watch, vramp_pool *pool)
 {
     pthread_condattr_t attributes;

@@ -6,10 +6,10 @@
 
 #include "job/crew.h"
 
-#include <vramp/pool.h>
+#include <vramp/job.h>
 
 typedef struct vr_usage {
-    size_t peak, kept; /* in the pool */
+    size_t peak, kept; /* in the pool, and by the callback's own count */
     size_t wanted;     /* the peak that a refused request would have made; else 0 */
     /* Held outside it, by anyone. */
     size_t others_before, others_after, others_highest;
@@ -17,6 +17,10 @@ typedef struct vr_usage {
 
 /* What was taken outside the pool and given back, which other programs will hardly have done. */
 size_t vr_usage_passing(const vr_usage *usage);
+
+/* Adds the blocks that the callback has counted itself, and takes its allocator out of the others.
+ */
+void vr_usage_add_own(vr_usage *usage, const vramp_own_memory *own);
 
 typedef struct vr_watch {
     vramp_pool *pool;

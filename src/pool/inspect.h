@@ -15,7 +15,8 @@ vramp_status vr_pool_surroundings(vramp_pool *pool, size_t *free_bytes, size_t *
  * what stands in the way. */
 vramp_status vr_pool_refusal(vramp_pool *pool, size_t bytes);
 
-/* Adds to the statistics' limit_bytes what the device's other users would evict for the pool. */
-size_t vr_pool_limit_with_spare(vramp_pool *pool, size_t limit_bytes);
+/* Adds to the statistics' limit_bytes what the device's other users would evict for the pool, and
+ * what another allocator has cached. */
+size_t vr_pool_limit_with_spare(vramp_pool *pool, size_t limit_bytes, size_t cached_bytes);
 
 #endif

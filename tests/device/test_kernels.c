@@ -68,13 +68,13 @@ static void totals_are_rounded_once(void **state)
     };
     open_pool(0, 0);
     for (size_t i = 0; i < VR_COUNT(cases); i++) {
-        vr_tally t = tally_on_device((vr_terms){NULL, cases[i].terms, NULL, 4, 8, 8});
+        vr_tally t = tally_on_device((vr_terms){NULL, cases[i].terms, NULL, 4, 8, 8, 0});
         if (!same(vr_tally_sum(&t), cases[i].sum) || !same(vr_tally_least(&t), cases[i].least) ||
             !same(vr_tally_most(&t), cases[i].most))
             fail_msg("case %zu gives %a, %a, %a", i, vr_tally_sum(&t), vr_tally_least(&t),
                      vr_tally_most(&t));
     }
-    vr_tally none = tally_on_device((vr_terms){NULL, &(double){1}, &(uint8_t){1}, 1, 8, 8});
+    vr_tally none = tally_on_device((vr_terms){NULL, &(double){1}, &(uint8_t){1}, 1, 8, 8, 0});
     REQUIRE(same(vr_tally_sum(&none), 0) && vr_tally_least(&none) == INFINITY &&
             vr_tally_most(&none) == -INFINITY);
 }
@@ -102,7 +102,7 @@ static void a_long_sum_equals_the_sum_in_integers(void **state)
         most = kinds[i] == 2 && terms[i][1] > most ? terms[i][1] : most;
     }
     open_pool(0, 0);
-    vr_tally t = tally_on_device((vr_terms){NULL, &terms[0][1], kinds, COUNT, sizeof *terms, 4});
+    vr_tally t = tally_on_device((vr_terms){NULL, &terms[0][1], kinds, COUNT, sizeof *terms, 4, 0});
     REQUIRE(vr_tally_sum(&t) == (double)exact && vr_tally_most(&t) == most);
 }
 

@@ -59,6 +59,21 @@ bool is_core(const vramp_job_options *o, const vramp_segment *s, size_t position
            index_in(o, s->core_origin, s->core_extent, position, NULL) != NOWHERE;
 }
 
+size_t cell_of(const vramp_job_options *o, size_t axis)
+{
+    return vr_max(o->align[axis], 1);
+}
+
+size_t halo_of(const vramp_job_options *o, size_t axis)
+{
+    return vr_divide_up(vr_min(o->halo[axis], o->shape[axis]), cell_of(o, axis)) * cell_of(o, axis);
+}
+
+bool is_aligned(const vramp_job_options *o)
+{
+    return (o->align[0] | o->align[1] | o->align[2] | o->align[3]) > 1;
+}
+
 const char *segment_fault(const vramp_job_options *o, const vramp_segment *s)
 {
     for (size_t a = 0; a < VRAMP_AXES; a++) {
@@ -66,8 +81,10 @@ const char *segment_fault(const vramp_job_options *o, const vramp_segment *s)
         size_t end = s->core_origin[a] + s->core_extent[a];
         if (s->core_extent[a] == 0 || end > length)
             return "the core's box is empty, or leaves the domain";
-        if (s->origin[a] != vr_subtract(s->core_origin[a], o->halo[a]) ||
-            s->origin[a] + s->extent[a] != vr_min(vr_add(end, o->halo[a]), length))
+        if (s->core_origin[a] % cell_of(o, a) || (end % cell_of(o, a) && end != length))
+            return "the core is not aligned";
+        if (s->origin[a] != vr_subtract(s->core_origin[a], halo_of(o, a)) ||
+            s->origin[a] + s->extent[a] != vr_min(vr_add(end, halo_of(o, a)), length))
             return "the box is not the core's with its halo";
         if (o->max_extent[a] && s->extent[a] > o->max_extent[a])
             return "the box is over max_extent";
@@ -144,10 +161,11 @@ void draw_domain(vramp_job_options *o, size_t most_positions)
         for (size_t a = 0; a < o->dimensions; a++)
             o->shape[a] = one_in(8) ? 1 : 1 + below(longest);
     } while (volume(o, o->shape) > most_positions);
-    bool halo = !one_in(3), uncut = one_in(5);
+    bool halo = !one_in(3), uncut = one_in(5), aligned = one_in(4);
     for (size_t a = 0; a < o->dimensions; a++) {
         o->halo[a] = !halo ? 0 : one_in(12) ? below(2 * o->shape[a]) : below(3);
         o->uncut_axes |= (unsigned)(uncut && one_in(2)) << a;
+        o->align[a] = aligned ? below(5) : 0;
     }
     o->flags = one_in(2) ? VRAMP_JOB_PACKED : 0;
     add_mask(o, one_in(30) ? MASK_EMPTY : one_in(8) ? MASK_SPARSE : (mask_kind)below(3));
@@ -156,7 +174,8 @@ void draw_domain(vramp_job_options *o, size_t most_positions)
 size_t least_extent(const vramp_job_options *o, size_t axis)
 {
     size_t length = o->shape[axis];
-    return o->uncut_axes >> axis & 1 ? length : vr_min(length, 2 * o->halo[axis] + 1);
+    return o->uncut_axes >> axis & 1 ? length
+                                     : vr_min(length, 2 * halo_of(o, axis) + cell_of(o, axis));
 }
 
 void for_each_seed(size_t count, void (*test)(void))

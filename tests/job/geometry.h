@@ -24,6 +24,11 @@ size_t position_in(const vramp_job_options *o, const size_t *origin, const size_
 size_t index_in(const vramp_job_options *o, const size_t *origin, const size_t *extent,
                 size_t position, const ptrdiff_t *step);
 
+/* The alignment along an axis, and the halo as that rounds it. */
+size_t cell_of(const vramp_job_options *o, size_t axis);
+size_t halo_of(const vramp_job_options *o, size_t axis);
+bool is_aligned(const vramp_job_options *o);
+
 /* What is wrong with a segment's boxes and counts, or NULL. */
 const char *segment_fault(const vramp_job_options *o, const vramp_segment *s);
 
@@ -37,7 +42,7 @@ typedef enum mask_kind {
 
 void add_mask(vramp_job_options *o, mask_kind kind);
 
-/* Draws the shape, the mask, the halo, the layout, and now and then axes that may not be cut. */
+/* Draws the shape, the mask, the halo, the layout, and now and then rules for the cuts. */
 void draw_domain(vramp_job_options *o, size_t most_positions);
 
 /* The longest that the box of a segment that cannot be split may be. */

@@ -36,7 +36,9 @@ static size_t leader(size_t position)
 {
     size_t first = 0;
     for (size_t a = o.dimensions, stride = 1; a--; stride *= o.shape[a], position /= o.shape[a])
-        first += o.uncut_axes >> a & 1 ? 0 : position % o.shape[a] * stride;
+        first += o.uncut_axes >> a & 1
+                     ? 0
+                     : position % o.shape[a] / cell_of(&o, a) * cell_of(&o, a) * stride;
     return first;
 }
 
@@ -75,9 +77,10 @@ static bool fits_alone(size_t position)
 {
     size_t origin[VRAMP_AXES] = {0}, extent[VRAMP_AXES] = {0}, items = 0;
     for (size_t a = o.dimensions; a--; position /= o.shape[a]) {
-        size_t at = position % o.shape[a], reach = o.uncut_axes >> a & 1 ? o.shape[a] : o.halo[a];
+        size_t cell = cell_of(&o, a), at = position % o.shape[a] / cell * cell;
+        size_t reach = o.uncut_axes >> a & 1 ? o.shape[a] : halo_of(&o, a);
         origin[a] = vr_subtract(at, reach);
-        extent[a] = vr_min(at + reach + 1, o.shape[a]) - origin[a];
+        extent[a] = vr_min(at + reach + cell, o.shape[a]) - origin[a];
         if (o.max_extent[a] && extent[a] > o.max_extent[a])
             return false;
     }
@@ -120,7 +123,8 @@ static void split_at_random(void)
     REQUIRE(seen.count >= wanted);
     if (!extents && (!o.max_items || o.max_items >= positions))
         assert_int_equal(seen.count, wanted);
-    if (!extents && o.flags & VRAMP_JOB_PACKED && !has_halo(&o) && !o.uncut_axes && items) {
+    if (!extents && o.flags & VRAMP_JOB_PACKED && !has_halo(&o) && !o.uncut_axes &&
+        !is_aligned(&o) && items) {
         assert_int_equal(seen.count, vr_max(wanted, o.max_items ? ceiling(items, o.max_items) : 1));
         REQUIRE(seen.most - seen.least <= 1);
     }

@@ -66,6 +66,39 @@ static void a_small_job_just_runs_and_says_so(void **state)
     REQUIRE(t.probes == 0 && t.calls == 1);
 }
 
+static void probe_items_has_any_job_probed(void **state)
+{
+    (void)state;
+    static const size_t sizes[] = {1, 5, 39999};
+    for (size_t i = 0; i < VR_COUNT(sizes); i++) {
+        begin_relay(sizes[i]);
+        t.cost = *COST(0, 1024);
+        t.options.probe_items = 1 + sizes[i] / 10;
+        OK(run_trial());
+        REQUIRE(REPORT.basis == VRAMP_BASIS_PROBED && t.probes >= 1);
+        assert_int_equal(predicted(sizes[i]), 1024 * sizes[i]);
+        assert_in_range(PROBE_REPORT(t.probes - 1).items, 1, t.options.probe_items);
+    }
+}
+
+/* So that the model is not carried far, and an uneven one is not doubled. */
+static void samples_grow_to_a_segments_size_but_not_past_the_limit(void **state)
+{
+    (void)state;
+    static const size_t fixed_costs[] = {0, 5 * MIB};
+    for (size_t i = 0; i < VR_COUNT(fixed_costs); i++) {
+        begin_relay(ITEMS);
+        t.cost = *COST(fixed_costs[i], 100);
+        t.options.probe_items = ITEMS;
+        t.options.limit_bytes = 8 * MIB;
+        OK(try_step(vramp_job_plan));
+        vramp_job_device_report r = DEVICE_REPORT(0);
+        assert_in_range(MODEL.measured_items, r.cap_items / 2, r.cap_items);
+        for (size_t k = 0; k < r.probes; k++)
+            REQUIRE(PROBE_REPORT(k).peak_bytes + 8 * PROBE_REPORT(k).items <= 8 * MIB);
+    }
+}
+
 static void a_given_cost_replaces_the_probes(void **state)
 {
     (void)state;
@@ -214,6 +247,8 @@ int main(void)
         TRIAL(probes_go_from_100_items_to_a_hundredth_of_the_job),
         TRIAL(probes_stop_at_100000_items),
         TRIAL(a_small_job_just_runs_and_says_so),
+        TRIAL(probe_items_has_any_job_probed),
+        TRIAL(samples_grow_to_a_segments_size_but_not_past_the_limit),
         TRIAL(a_given_cost_replaces_the_probes),
         TRIAL(probing_is_done_once),
         TRIAL(j2_probes_change_nothing_and_leave_nothing),

@@ -7,7 +7,8 @@ static uint64_t salt;
 static vramp_status refuse_now_and_then(const vramp_segment *s)
 {
     uint64_t dice = salt + s->first_position * 1000003 + s->core_items * 101 + s->round;
-    if (s->core_items < 2 || random_below(&dice, 4) || refusals_left-- <= 0)
+    bool may_be_least = s->core_items < 2 || (s->probe && t.options.probe_items);
+    if (may_be_least || random_below(&dice, 4) || refusals_left-- <= 0)
         return VRAMP_OK;
     return dice % 2 ? VRAMP_ERROR_OVER_LIMIT : VRAMP_ERROR_DEVICE_MEMORY;
 }
@@ -34,6 +35,11 @@ static size_t draw_array(vramp_role role)
         a.element_bytes = role >= VRAMP_SUM ? (size_t)4 << below(2) : sizes[below(VR_COUNT(sizes))];
         a.channels = below(4);
         a.flags |= one_in(2) ? VRAMP_ARRAY_CHANNELS_FIRST : 0;
+        if (role < VRAMP_SUM && !a.flags && one_in(3)) {
+            a.planes = 2;
+            a.channels = 2 * (1 + below(2));
+        }
+        a.flags |= role >= VRAMP_SUM && !a.flags && one_in(2) ? VRAMP_ARRAY_ONE_TOTAL : 0;
         a.flags |= role < VRAMP_SUM && one_in(3) ? VRAMP_ARRAY_PACKED : 0;
         a.flags |= role != VRAMP_INPUT && one_in(3) ? VRAMP_ARRAY_OVERWRITTEN : 0;
     }
@@ -60,9 +66,10 @@ static void draw_limits(size_t item_bytes)
         o->cost = &t.cost;
         item_bytes += (size_t)t.cost.item_bytes;
     }
+    o->probe_items = one_in(3) ? up_to(2 * positions) : 0;
     if (!o->max_items || one_in(2))
         o->limit_bytes = (items * item_bytes + (o->array_count + 3) * KIB) * (1 + below(4));
-    if (!o->mask && !o->uncut_axes && one_in(4))
+    if (!o->mask && !o->uncut_axes && !is_aligned(o) && one_in(4))
         o->segments = 1 + below(vr_min(positions, 12));
     o->threads = below(5);
     o->staging_bytes = one_in(3) ? 0 : 256 + up_to(16 * KIB);
@@ -89,7 +96,7 @@ static void draw_job(void)
     t.copies = one_in(4);
     salt = random_word();
     refusals_left = 4;
-    if (!o->uncut_axes && one_in(2))
+    if (!o->uncut_axes && !is_aligned(o) && one_in(2))
         t.before = refuse_now_and_then;
 }
 

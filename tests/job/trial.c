@@ -49,6 +49,11 @@ static size_t channels(const vramp_array *a)
     return vr_max(a->channels, 1);
 }
 
+static size_t totals(const vramp_array *a)
+{
+    return a->flags & VRAMP_ARRAY_ONE_TOTAL ? 1 : channels(a);
+}
+
 static size_t bytes_for(const vramp_array *a, size_t length)
 {
     return a->role == VRAMP_WHOLE ? a->bytes : length * channels(a) * a->element_bytes;
@@ -56,8 +61,8 @@ static size_t bytes_for(const vramp_array *a, size_t length)
 
 static size_t offset(const vramp_array *a, size_t length, size_t i, size_t channel)
 {
-    bool first = a->flags & VRAMP_ARRAY_CHANNELS_FIRST;
-    return (first ? channel * length + i : i * channels(a) + channel) * a->element_bytes;
+    size_t inner = a->flags & VRAMP_ARRAY_CHANNELS_FIRST ? 1 : channels(a) / vr_max(a->planes, 1);
+    return ((channel / inner * length + i) * inner + channel % inner) * a->element_bytes;
 }
 
 static uint64_t mix(uint64_t x)
@@ -143,13 +148,14 @@ static void predict_array(const vramp_array *a, uint8_t *data, const uint64_t *v
         if (inside(options, p))
             put_item(a, data, host_length(a), a->flags & VRAMP_ARRAY_PACKED ? rank++ : p,
                      values[p]);
-    for (size_t c = 0; reduces(a) && c < channels(a); c++) {
+    for (size_t c = 0; reduces(a) && c < totals(a); c++) {
+        size_t group = channels(a) / totals(a);
         __int128 sum = 0;
         double least = INFINITY, most = -INFINITY;
-        for (size_t p = 0; p < my.positions; p++) {
-            if (!inside(options, p))
+        for (size_t i = 0; i < my.positions * group; i++) {
+            if (!inside(options, i / group))
                 continue;
-            double x = term(values[p], c);
+            double x = term(values[i / group], c + i % group);
             sum += (__int128)x;
             least = x < least ? x : least;
             most = x > most ? x : most;
@@ -476,7 +482,7 @@ void *add_array(vramp_array a)
 {
     count_items();
     region *r = &my.regions[options->array_count];
-    r->data_bytes = reduces(&a) ? sizeof(double) * channels(&a) : bytes_for(&a, host_length(&a));
+    r->data_bytes = reduces(&a) ? sizeof(double) * totals(&a) : bytes_for(&a, host_length(&a));
     /* No better aligned than its elements need. */
     r->guard = a.data ? 0 : 64 + (reduces(&a) ? sizeof(double) : a.element_bytes);
     r->bytes = a.data ? r->data_bytes : vr_round_up(r->data_bytes + 2 * r->guard, sizeof(uint64_t));
