@@ -1,4 +1,4 @@
-# cmake -DSOURCE=checkout -DLIBRARY=file -DSONAME=name -DPACKAGE=folder -P stage_python.cmake
+# cmake -DSOURCE=checkout -DLIBRARY=file -DSONAME=name -DMETER=file -DPACKAGE=folder -P stage_python.cmake
 # Makes PACKAGE hold the Python package and nothing else. It gets copies, since a wheel holds no
 # links and a build folder may be moved. Only files that differ are written.
 cmake_minimum_required(VERSION 3.18)
@@ -15,7 +15,7 @@ list_files(headers ${SOURCE}/include/vramp)
 list(TRANSFORM headers PREPEND include/vramp/)
 
 list_files(stale ${PACKAGE})
-list(REMOVE_ITEM stale ${sources} ${headers} lib/${SONAME})
+list(REMOVE_ITEM stale ${sources} ${headers} lib/${SONAME} lib/libvramp_numpy.so)
 foreach(file IN LISTS stale)
     file(REMOVE ${PACKAGE}/${file})
 endforeach()
@@ -27,3 +27,4 @@ foreach(file IN LISTS headers)
     configure_file(${SOURCE}/${file} ${PACKAGE}/${file} COPYONLY)
 endforeach()
 configure_file(${LIBRARY} ${PACKAGE}/lib/${SONAME} COPYONLY)
+configure_file(${METER} ${PACKAGE}/lib/libvramp_numpy.so COPYONLY)

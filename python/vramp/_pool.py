@@ -31,9 +31,9 @@ class Stream:
 
     wrapper: int | None = None
 
-    def __init__(self, pool: "Pool", handle: int) -> None:
+    def __init__(self, device: int, handle: int) -> None:
         wrapper = c_void_p()
-        lib.vramp_stream_wrap(pool.device, handle, STREAM_BARE, wrapper)
+        lib.vramp_stream_wrap(device, handle, STREAM_BARE, wrapper)
         self.wrapper = wrapper.value
         self._close = lib.vramp_stream_close  # globals are gone when the interpreter exits
 
@@ -46,7 +46,7 @@ class Pool:
     def __init__(self, handle: int) -> None:
         self.handle = handle
         self.device: int = lib.vramp_pool_device(handle)
-        self.stream = functools.lru_cache(maxsize=256)(functools.partial(Stream, self))
+        self.stream = functools.lru_cache(maxsize=256)(functools.partial(Stream, self.device))
         info = self.info()
         self.name: str = info.name.decode()
         self.total_bytes: int = info.total_bytes

@@ -33,6 +33,10 @@ def c_text(text: str, name: str) -> bytes:
     return text.encode(errors="replace")
 
 
+def size_text(count: int) -> str:
+    return str(lib.vramp_size_format(count).text.decode())
+
+
 def as_text(size: Size, name: str) -> bytes:
     """For the library to read once it knows the device."""
     return c_text(size if isinstance(size, str) else str(_count(size, name)), name)

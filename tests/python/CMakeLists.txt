@@ -12,13 +12,18 @@ function(add_python_test name)
     set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
 endfunction()
 
-add_python_test(python pytest -m "not gpu" --ignore tests/python/test_package.py)
+set(map_tests map map_errors map_memory map_property iterate fit_torch dask managed)
+list(TRANSFORM map_tests REPLACE "(.+)" "tests/python/test_\\1.py")
+list(TRANSFORM map_tests PREPEND --ignore= OUTPUT_VARIABLE not_map_tests)
+
+add_python_test(python pytest -m "not gpu" --ignore tests/python/test_package.py ${not_map_tests})
+add_python_test(python_map pytest -m "not gpu" ${map_tests})
 add_python_test(python_package pytest tests/python/test_package.py)
 add_python_test(python_ruff ruff)
 add_python_test(python_mypy mypy)
 
 # These are long, so they start first.
-set_tests_properties(python python_package PROPERTIES COST 100)
+set_tests_properties(python python_map python_package PROPERTIES COST 100)
 set_tests_properties(python_ruff python_mypy PROPERTIES LABELS lint)
 
 # An install lasts as long as its process, so each file has its own.
@@ -27,3 +32,10 @@ foreach(name cupy numba together torch torch_compile torch_distributed torch_gra
     set_tests_properties(python_${name}_cuda PROPERTIES LABELS gpu RUN_SERIAL ON
         ENVIRONMENT VRAMP_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache)
 endforeach()
+
+# With the frameworks' own allocators, and with vramp's.
+add_python_test(python_map_cuda pytest -m gpu ${map_tests})
+add_python_test(python_map_installed_cuda pytest -m gpu ${map_tests})
+set_tests_properties(python_map_cuda python_map_installed_cuda PROPERTIES LABELS gpu RUN_SERIAL ON)
+set_tests_properties(python_map_installed_cuda PROPERTIES
+    ENVIRONMENT "VRAMP_TEST_INSTALL=1;VRAMP_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache")

@@ -39,6 +39,52 @@ def clean_environment(tmp_path_factory):
         yield
 
 
+class Site:
+    """A backend on a device, and vramp's calls with both filled in."""
+
+    def __init__(self, backend, device):
+        import vramp
+
+        self.backend, self.device = backend, device
+        self.xp = pytest.importorskip(backend, exc_type=ImportError)
+        self.replaced = device == "cuda" and bool(os.environ.get("VRAMP_TEST_INSTALL"))
+        if self.replaced:
+            getattr(vramp, backend).install()
+        for call in (vramp.map, vramp.iterate, vramp.plan):
+            setattr(self, call.__name__, functools.partial(call, backend=backend, device=device))
+
+    def put(self, array):
+        if self.backend != "torch":
+            return self.xp.array(array)
+        return self.xp.from_numpy(array.copy("K")).to("cpu" if self.device == "host" else "cuda")
+
+    def get(self, array):
+        if self.backend == "torch":
+            return array.detach().cpu().numpy()
+        return array.get() if self.backend == "cupy" else array
+
+    def plain(self, fn, *arrays):
+        return self.get(fn(*map(self.put, arrays)))
+
+
+SITES = [
+    pytest.param(("numpy", "host"), id="numpy"),
+    pytest.param(("torch", "host"), id="torch-host"),
+    pytest.param(("cupy", "cuda"), id="cupy", marks=pytest.mark.gpu("cupy")),
+    pytest.param(("torch", "cuda"), id="torch-cuda", marks=pytest.mark.gpu("torch")),
+]
+
+
+@pytest.fixture(params=SITES)
+def site(request):
+    return Site(*request.param)
+
+
+@pytest.fixture(params=SITES[1::2])
+def torch_site(request):
+    return Site(*request.param)
+
+
 @pytest.fixture
 def fresh():
     """Runs a test file's function in a new process, and returns the finished process."""

@@ -225,6 +225,7 @@ def test_wheel_holds_the_package_and_the_command_alone(wheel):
         *(f"vramp/include/vramp/{name}" for name in files_under(ROOT / "include/vramp")),
         "vramp/py.typed",
         "vramp/lib/libvramp.so.0",
+        "vramp/lib/libvramp_numpy.so",
         f"vramp-{VERSION}.data/scripts/vramp",
     }
 

@@ -1,0 +1,87 @@
+"""An array's time on the device, and DLPack and the CUDA array interface within it."""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+from vramp import _streams
+from vramp._errors import ArgumentError, Error
+from vramp._library import lib
+from vramp._managed.leases import Buffer, Hold, Lease, Space
+
+CPU, CUDA = 1, 2  # DLPack's device types
+_LEGACY = 1  # both protocols' number for that stream, which CUDA also calls 0
+
+_unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Tensor(ctypes.Structure):
+    """The start of a DLManagedTensor."""
+
+    _fields_ = [("data", ctypes.c_void_p), ("type", ctypes.c_int32), ("ordinal", ctypes.c_int32)]
+
+
+def _by_handle(streams: list[Any]) -> dict[int, Any]:
+    return {_streams.handle_of(stream) or _LEGACY: stream for stream in streams}
+
+
+def _wait(space: Space, stream: int | None, other: int | None) -> None:
+    lib.vramp_stream_wait(space.stream(stream).wrapper, space.stream(other).wrapper)
+
+
+def _chosen(space: Space, stream: Any) -> dict[int, Any]:
+    """The first is the lease's."""
+    if space.ordinal is not None:
+        return _by_handle([*_streams.current(space.ordinal), 0] if stream is None else [stream])
+    if stream is not None and _streams.handle_of(stream):
+        raise ArgumentError('the array is on the device "host", where on_device() takes no stream')
+    return {_LEGACY: None}
+
+
+@contextlib.contextmanager
+def on_device(buffer: Buffer, first: int, end: int, access: int, stream: Any) -> Iterator[None]:
+    space, streams = buffer.space, _chosen(buffer.space, stream)
+    own, *others = streams
+    lease = Lease(buffer, first, end, access, own)
+    try:
+        for other in others:
+            _wait(space, other, own)
+            lease.hold.joined[other] = streams[other]
+        if space.ordinal is None:
+            lib.vramp_stream_synchronize(space.stream(own).wrapper)  # its users obey no stream
+        yield
+    finally:
+        try:
+            for other, keeper in list(lease.hold.joined.items()):
+                if keeper is None:  # nothing has kept it alive, and its handle may be gone
+                    lib.vramp_device_synchronize(space.device)
+                else:
+                    _wait(space, own, other)
+        finally:
+            lease.release()
+
+
+def hold_of(buffer: Buffer, first: int, end: int) -> Hold | None:
+    """The latest lease of a device that covers those bytes."""
+    holds = (hold for hold in reversed(list(buffer.holds)) if hold.stream is not None)
+    return next((h for h in holds if first == end or h.first <= first <= end <= h.end), None)
+
+
+def not_on_device() -> Error:
+    # An AttributeError would have libraries copy the array, and so lose what they write.
+    return Error("the array is not on the device: use it within `with array.on_device():`")
+
+
+def to_dlpack(space: Space, hold: Hold, ghost: Any, stream: int | None) -> Any:
+    """NumPy makes the capsule, and so frees it in C; only the device is put right."""
+    if stream != -1 and (other := stream or _LEGACY) != hold.stream:
+        _wait(space, other, hold.stream)
+        alive = _by_handle([*_streams.current(space.ordinal or 0), 0])
+        hold.joined[other] = alive.get(other, hold.joined.get(other))
+    capsule = ghost.__dlpack__()
+    tensor = _Tensor.from_address(_unwrap(capsule, b"dltensor"))
+    tensor.type, tensor.ordinal = CUDA, space.ordinal
+    return capsule

@@ -1,0 +1,1 @@
+"""`vramp.map`, `iterate` and `plan`: Python functions as jobs. See docs/architecture.md."""

@@ -1,0 +1,199 @@
+"""The first calls, on a few items. They tell what the function returns, and so what the job is."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from vramp._errors import ArgumentError, OutOfMemoryError
+from vramp._map import arrays, results, structs
+from vramp._map.call import Result, check_alike
+from vramp._map.domain import MOST_AXES, Box, Domain, Layout
+from vramp._map.results import Nest, Total
+from vramp._map.segment import Visit
+from vramp._map.task import Task
+
+# The cells of its core along each axis, best all different so that axes can be told apart; and how
+# many times its arrays must fit in the memory, since nothing is known yet of what else it needs.
+_FIRST_SAMPLES = (((5, 7, 11, 13), 1024), ((2, 3, 4, 5), 256), ((2, 2, 2, 2), 32))
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What the function would return for the whole arrays."""
+
+    nest: Nest
+    layouts: list[Layout]
+    totals: list[type[Total] | None]
+
+    @property
+    def names(self) -> list[str]:
+        return self.nest.names("result")
+
+
+def _middle(domain: Domain) -> list[int]:
+    """An item near the middle."""
+    mask, middle = domain.mask, [length // 2 for length in domain.shape]
+    if mask is None or not mask.size or mask[tuple(middle)]:
+        return middle
+    for axis in range(mask.ndim):
+        used = np.flatnonzero(mask.any(axis=tuple(range(1, mask.ndim))))
+        middle[axis] = int(used[len(used) // 2]) if len(used) else middle[axis]
+        mask = mask[middle[axis]]
+    return middle
+
+
+def _sample(domain: Domain, middle: Sequence[int], cells: Sequence[int]) -> Visit:
+    core, counts = list(domain.box), iter(cells)
+    for i, axis in enumerate(domain.axes):
+        if axis.cut:
+            count, most = next(counts), -(-axis.length // axis.align)
+            first = max(min(middle[i] // axis.align - count // 2, most - count), 0)
+            core[i] = slice(first * axis.align, min((first + count) * axis.align, axis.length))
+    return Visit(domain.with_halo(tuple(core)), tuple(core))
+
+
+def _call(
+    task: Task, visit: Visit, look: Callable[[Nest, list[Result]], T], parts: Any = None
+) -> T:
+    """Only `look` sees the results, so that they are freed while memory is being counted."""
+    seen: list[T] = []
+
+    def work() -> None:
+        data = parts or task.parts(visit.box)
+        loaded = map(task.site.upload, data, task.layouts, [visit.box] * len(data))
+        seen.append(look(*task.call(list(loaded), visit)))
+
+    if reason := task.site.attempt(work, structs.OwnMemory()):
+        raise OutOfMemoryError(
+            f"the job does not fit on {task.site.pool.name}: its smallest segment, of "
+            f"{task.bytes_in(visit.box)} bytes in arrays, ran out of memory; {reason}"
+        ) from task.site.shortage
+    return seen[0]
+
+
+def _extents(domain: Domain, box: Box) -> tuple[int, ...]:
+    return tuple(box[axis].stop - box[axis].start for axis in domain.split)
+
+
+def _describe(nest: Nest, found: list[Result]) -> Outline:
+    """With the shapes of this sample, and no axes yet."""
+    orders = (arrays.memory_order(r.shape, r.owner.strides(r.array)) for r in found)
+    layouts = [Layout(r.shape, r.dtype, {}, o) for r, o in zip(found, orders, strict=True)]
+    return Outline(nest, layouts, [result.total for result in found])
+
+
+def _first_call(task: Task, middle: Sequence[int]) -> tuple[Visit, Outline]:
+    def too_large(visit: Visit, share: int) -> bool:
+        return task.bytes_in(visit.box) > task.room // share
+
+    least = _sample(task.domain, middle, [1] * MOST_AXES)
+    if too_large(least, 1):
+        raise OutOfMemoryError(
+            f"the job does not fit on {task.site.pool.name}: its smallest segment needs "
+            f"{task.bytes_in(least.box)} bytes for its arrays alone, and the budget is "
+            f"{task.room} bytes"
+        )
+    for cells, share in _FIRST_SAMPLES:
+        visit = _sample(task.domain, middle, cells)
+        if not too_large(visit, share) and visit.box != least.box:
+            try:
+                return visit, _call(task, visit, _describe)
+            except OutOfMemoryError as error:
+                if error.__cause__ is not task.site.shortage:
+                    raise
+                break
+    return least, _call(task, least, _describe)
+
+
+def _other_than(domain: Domain, visit: Visit) -> Visit:
+    """A sample with another length along each axis that is cut."""
+    core = list(domain.box)
+    for i, axis in enumerate(domain.axes):
+        if axis.cut:
+            is_least = visit.box[i].stop - visit.box[i].start == axis.align + axis.halo
+            core[i] = slice(0, min(axis.align * (1 + is_least), axis.length))
+    return Visit(domain.with_halo(tuple(core)), tuple(core))
+
+
+def _refuse(task: Task, visit: Visit, name: str, shape: Sequence[int]) -> ArgumentError:
+    given = task.layouts[0]
+    return ArgumentError(
+        f"{name} has the shape {tuple(shape)}, for a sample of {task.inputs[0].name} of the shape "
+        f"{given.shape_in(visit.box)}. It must keep the lengths of the axes that are cut, here "
+        f"{tuple(given.axes.values())}, in their order. To keep an axis whole, give None for it "
+        "in halo."
+    )
+
+
+def outline(task: Task) -> Outline:
+    domain = task.domain
+    visit, first = _first_call(task, _middle(domain))
+    extents = _extents(domain, visit.box)
+    choices = [list(results.placements(layout.shape, extents)) for layout in first.layouts]
+    if any(len(each) > 1 for each in choices) and all(choices):
+        other = _other_than(domain, visit)
+
+        def narrow(nest: Nest, found: list[Result]) -> None:
+            check_alike(nest, found, first.nest, first.totals)
+            for each, result in zip(choices, found, strict=True):
+                still = set(results.placements(result.shape, _extents(domain, other.box)))
+                each[:] = [axes for axes in each if axes in still]
+
+        _call(task, other, narrow)
+    layouts = []
+    for name, layout, each in zip(first.names, first.layouts, choices, strict=True):
+        if not each:
+            raise _refuse(task, visit, name, layout.shape)
+        usual = tuple(domain.index_in(len(layout.shape), axis) for axis in domain.split)
+        axes = dict(zip(domain.split, usual if usual in each else each[0], strict=True))
+        placed = replace(layout, axes=axes)
+        layouts.append(replace(placed, shape=placed.shape_in(domain.box)))
+    return replace(first, layouts=layouts)
+
+
+def _varied(part: Any) -> Any:
+    """A function of a row cannot be told from one of an item where all items are alike."""
+    if part.dtype.kind not in "fc" or part.size < 2 or np.any(part != part.flat[0]):
+        return part
+    return part + np.linspace(0, 1, part.size, dtype=part.dtype).reshape(part.shape)
+
+
+def acts_on_items(task: Task, found: Outline) -> bool:
+    """Whether, in a sample, results stay the same when the axes after the first are cut too."""
+    domain, site = task.domain, task.site
+    box = _sample(domain, _middle(domain), (3, 3, 3, 3)).box
+    parts = [_varied(part) for part in task.parts(box)]
+
+    def compute(inner: Box) -> list[Any]:
+        cut = [
+            part[layout.index(shift(inner))]
+            for part, layout in zip(parts, task.layouts, strict=True)
+        ]
+        return _call(task, Visit(inner, inner), lambda _, each: list(map(site.download, each)), cut)
+
+    def shift(inner: Box) -> Box:
+        return tuple(
+            slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, box, strict=True)
+        )
+
+    together = compute(box)
+    for axis in (axis for axis in domain.split if axis):
+        step = domain.axes[axis].align
+        for start in range(box[axis].start, box[axis].stop, step):
+            inner = (*box[:axis], slice(start, min(start + step, box[axis].stop)), *box[axis + 1 :])
+            for layout, alone, full in zip(found.layouts, compute(inner), together, strict=True):
+                if not _close(alone, full[layout.index(shift(inner))]):
+                    return False
+    return True
+
+
+def _close(one: Any, other: Any) -> bool:
+    if one.shape != other.shape or one.dtype.kind not in "fc":
+        return bool(np.array_equal(one, other))
+    rounding = math.sqrt(np.finfo(one.dtype).eps) / 8
+    return bool(np.allclose(one, other, rtol=rounding, atol=0, equal_nan=True))
