@@ -186,6 +186,9 @@ typedef void (*vramp_release_fn)(void *context, size_t device_index);
 #define VRAMP_JOB_UNMANAGED 4U    /* no probes, no budget, no retries: only the cuts you ask for */
 #define VRAMP_JOB_KEEP_PARTIAL 8U /* a failed run leaves what it has written of the outputs */
 #define VRAMP_JOB_POISON 16U      /* for tests: all buffers are filled with 0xFF before each use */
+/* The callback takes no memory but the pool's and its `own`, so the device's free bytes are not
+ * sampled, and another program's doings cannot be taken for the callback's. */
+#define VRAMP_JOB_NO_SAMPLING 32U
 
 typedef struct vramp_job_options {
     size_t struct_size;
@@ -231,6 +234,9 @@ typedef struct vramp_job_options {
      * or to the size of a segment if that is less. */
     size_t probe_items;
     vramp_release_fn release_cache;
+    /* A callback's overhead, as the bytes that could be copied in that time. It is weighed against
+     * making segments smaller so that more of them can stay on the device between rounds. */
+    size_t call_bytes;
 } vramp_job_options;
 
 /* Called for each segment until it returns nonzero. */

@@ -4,7 +4,7 @@
 
 #define KNOWN_FLAGS                                                                                \
     (VRAMP_JOB_PACKED | VRAMP_JOB_NO_POSITIONS | VRAMP_JOB_UNMANAGED | VRAMP_JOB_KEEP_PARTIAL |    \
-     VRAMP_JOB_POISON)
+     VRAMP_JOB_POISON | VRAMP_JOB_NO_SAMPLING)
 
 /* Below this, no sum of two coordinates can wrap. */
 #define MOST_POSITIONS ((size_t)1 << 62)

@@ -217,8 +217,10 @@ static vramp_status call(vr_flight *flight, vr_usage *usage, bool *own_failure)
     const vramp_job *job = station->job;
     const vr_driver *driver = &station->device->driver;
     /* Later rounds are often short, and repeat the second. */
-    VR_TRY(vr_watch_begin(&station->watch, job->round < 2 || station->report.outside_bytes ||
-                                               station->ceiling.last_failure.size));
+    bool telling =
+        job->round < 2 || station->report.outside_bytes || station->ceiling.last_failure.size;
+    VR_TRY(
+        vr_watch_begin(&station->watch, telling && !(job->options.flags & VRAMP_JOB_NO_SAMPLING)));
     vr_own *own = &station->own;
     own->last = (vramp_own_memory){.struct_size = sizeof own->last};
     vr_failure failure = {0};

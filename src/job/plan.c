@@ -25,8 +25,13 @@ static void leave_room_for_residents(vr_station *station, const vr_piece *piece)
     /* The cores that stay must save more copying than the extra halos add. */
     double yield = vr_partition_yield(&job->domain, cap);
     double saved = (double)(usable - vr_min(working, usable)) * yield / (double)all;
-    if (vr_station_tolerates(station, cap, station->cap) &&
-        (1 - saved * yield) * vr_partition_yield(&job->domain, station->cap) < yield)
+    if (!vr_station_tolerates(station, cap, station->cap))
+        return;
+    /* And more than the extra calls cost. Both sides are shares of one copy of all. */
+    double larger_yield = vr_partition_yield(&job->domain, station->cap);
+    double call = (double)job->options.call_bytes * (double)piece->size / (double)all;
+    if ((1 - saved * yield + call / (double)cap) * larger_yield <
+        (1 + call / (double)station->cap) * yield)
         station->cap = cap;
 }
 

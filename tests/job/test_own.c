@@ -1,6 +1,8 @@
 /* A callback with a caching allocator of its own, which tells the job what that did. */
 #include "job/trial.h"
 
+#include <unistd.h>
+
 #define ITEMS 100000
 #define DEVICE_BYTES (256 * MIB)
 
@@ -96,11 +98,40 @@ static void j1_what_it_keeps_makes_later_segments_smaller(void **state)
     release(&t, 0);
 }
 
+/* A block that comes and goes, for long enough that a sample sees it if any is taken. */
+static vramp_status be_disturbed(const vramp_segment *s)
+{
+    (void)s;
+    uintptr_t block;
+    VR_TRY(VR_DRIVER(&spy.inner, plain_alloc, 64 * MIB, &block));
+    long seen = spy.memory_queries + 2;
+    for (int waits = 0; !t.options.flags && spy.memory_queries < seen && NOTE(waits < 20000);
+         waits++)
+        usleep(200);
+    usleep(2000);
+    return VR_DRIVER(&spy.inner, plain_free, block);
+}
+
+static void without_sampling_another_program_is_not_taken_for_the_callback(void **state)
+{
+    (void)state;
+    for (uint64_t flags = 0; flags <= VRAMP_JOB_NO_SAMPLING; flags += VRAMP_JOB_NO_SAMPLING) {
+        begin_cached(0);
+        t.before = be_disturbed;
+        t.options.flags = flags;
+        t.options.limit_bytes = MIB;
+        EXPECT(flags ? VRAMP_OK : VRAMP_ERROR_OVER_LIMIT, run_trial());
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TRIAL(its_blocks_are_predicted_and_counted_exactly),
-                                       TRIAL(its_cache_is_not_taken_for_memory_that_is_gone),
-                                       TRIAL(j1_what_it_keeps_makes_later_segments_smaller)};
+    const struct CMUnitTest tests[] = {
+        TRIAL(its_blocks_are_predicted_and_counted_exactly),
+        TRIAL(its_cache_is_not_taken_for_memory_that_is_gone),
+        TRIAL(j1_what_it_keeps_makes_later_segments_smaller),
+        TRIAL(without_sampling_another_program_is_not_taken_for_the_callback),
+    };
     fixture_require_device();
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

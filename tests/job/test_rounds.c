@@ -192,9 +192,25 @@ static void devices_exchange_halos(void **state)
     }
 }
 
+static void costly_calls_are_not_multiplied_to_make_room_for_residents(void **state)
+{
+    (void)state;
+    size_t segments[2];
+    for (size_t costly = 0; costly < 2; costly++) {
+        BEGIN(.shape = {100, 100}, .rounds = 2, .limit_bytes = 128 * KIB,
+              .call_bytes = costly * MIB);
+        ADD(VRAMP_STATE, .element_bytes = 8);
+        OK(run_trial());
+        REQUIRE((REPORT.resident_segments == 0) == costly);
+        segments[costly] = REPORT.segments;
+    }
+    REQUIRE(segments[1] == 3 && segments[0] > 8);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TRIAL(costly_calls_are_not_multiplied_to_make_room_for_residents),
         TRIAL(resident_state_moves_only_its_halos),
         TRIAL(what_fits_stays_when_not_all_does),
         TRIAL(the_round_callback_stops_early),

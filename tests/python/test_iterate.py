@@ -22,7 +22,8 @@ def by_hand(rounds, u, source, mask=True):
 
 
 @pytest.mark.parametrize("masked", [False, True])
-def test_j10_state_and_totals_do_not_depend_on_the_split(site, masked):
+def test_j10_state_and_totals_do_not_depend_on_the_split(site, masked, monkeypatch):
+    monkeypatch.setattr("vramp._map.run.CALL_BYTES", 0)  # or nothing so small would be resident
     u, source = noise(90, 80), noise(90, 80, seed=1)
     mask = noise(90, 80, seed=2) > 30 if masked else None
     wanted, *totals = by_hand(5, u, source, mask if masked else True)

@@ -112,7 +112,7 @@ def test_m1_the_cpu_is_refused_inside_its_own_with(device):
 
 def test_m1_a_view_keeps_the_array_on_the_cpu(device):
     a = vramp.managed_array(100, device=device)
-    for hold in (np.asarray, np.from_dlpack, lambda v: np.asarray(v)[3:].reshape(1, -1)):
+    for hold in (np.asarray, lambda v: np.asarray(v)[3:].reshape(1, -1)):
         view = hold(a)
         with pytest.raises(vramp.BusyError, match="NumPy view"), a.on_device():
             pass
@@ -147,6 +147,12 @@ def test_m1_another_thread_waits_or_gives_up(device):
             with pytest.raises(vramp.BusyError, match="after 0.6 s: in another thread"):
                 a[0]
         thread.join()
+
+
+def test_outside_the_with_dlpack_is_refused(device):
+    a = vramp.managed_array(10000, device=device)
+    with a[:9].on_device(), pytest.raises(vramp.Error, match="within `with array.on_device"):
+        there(a)
 
 
 def test_an_exception_ends_the_lease(device):
@@ -237,7 +243,7 @@ def test_pytorch_on_the_host():
     a = filled(noise(5, 6), "host")
     with a.on_device():
         torch.from_dlpack(a.T)[0] *= 2
-    assert torch.from_dlpack(a)[:, 0].tolist() == (noise(5, 6)[:, 0] * 2).tolist()
+    assert a[:, 0].tolist() == (noise(5, 6)[:, 0] * 2).tolist()
 
 
 # ---- On a GPU ----
@@ -285,13 +291,15 @@ def test_numba(numba_kernels):
 
     @cuda.jit
     def double(values):
-        if (i := cuda.grid(1)) < len(values):
+        for i in range(cuda.grid(1), values.size, cuda.gridsize(1)):
             values[i] *= 2
 
     a, stream = filled(noise(1 << 20), "cuda"), cuda.stream()
     with a.on_device(stream):
         double[1 << 12, 256, stream](a)
     same(a, noise(1 << 20) * 2)
+    with pytest.raises(Exception, match="not on the device"):
+        double[1 << 12, 256, stream](a)
 
 
 def with_pycuda():

@@ -54,6 +54,28 @@ def test_arrays_that_were_counted_can_be_resized_and_outlive_the_call():
     assert kept[0].tolist() == [0] * 5
 
 
+def test_work_that_fits_many_times_over_is_not_probed(site):
+    calls = []
+    site.map(lambda a: calls.append(len(a)) or five_copies(a), noise(50000))
+    assert len(calls) == 2 and calls[-1] == 50000
+
+
+@pytest.mark.gpu("torch", "cupy")
+@pytest.mark.parametrize("backend", ["torch", "cupy"])
+def test_j4_the_other_frameworks_memory_is_counted(backend):
+    from conftest import Site
+
+    site, other = Site(backend, "cuda"), Site("cupy" if backend == "torch" else "torch", "cuda")
+    other.put(noise(1))
+
+    def fn(a):
+        return site.xp.from_dlpack(five_copies(other.xp.from_dlpack(a)))
+
+    y, report = site.map(fn, noise(4 * MIB), limit="16MiB", report=True)
+    same(y, five_copies(noise(4 * MIB)))
+    assert report.details["devices"][0]["model"]["item_bytes"] == pytest.approx(24, rel=0.01)
+
+
 def test_few_large_items_are_measured_too(site):
     _, report = site.map(five_copies, noise(12, 64 << 10), limit="4MiB", report=True)
     assert report.peak_bytes <= 4 * MIB
@@ -88,7 +110,7 @@ def test_j2_a_plan_is_the_report_without_the_run(site):
         return smooth(a)
 
     plan = site.plan(fn, x, halo=1, limit="8MiB", out=out)
-    assert all(items) and sum(items) < x.size / 10 and not out.any()
+    assert all(items) and sum(items) < x.size / 4 and not out.any()
     assert plan.peak_bytes is None and plan.rounds == 0
     _, report = site.map(fn, x, halo=1, limit="8MiB", report=True)
     assert (plan.segments, plan.predicted_peak_bytes) == (

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from vramp import _pool
-from vramp._errors import ArgumentError
+from vramp._errors import ArgumentError, Error
 from vramp._library import SIZE_MAX
 from vramp._managed import export
-from vramp._managed.leases import OVERWRITE, READ, WRITE, Buffer, Lease, space_of
+from vramp._managed.leases import OVERWRITE, READ, WRITE, Buffer, Hold, Lease, space_of
 
 _MODES = {"read": READ, "write": WRITE, "overwrite": OVERWRITE}
 
@@ -259,37 +259,32 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
         with export.on_device(self._buffer, self._first, self._end, access, stream):
             yield self
 
-    def _check_exportable(self) -> None:
-        # PyTorch aborts the process on these.
-        if any(stride < 0 for stride in self.strides):
-            raise BufferError(
-                "a reversed view cannot be exported: reverse the other library's array"
+    def _exported(self) -> Hold:
+        # Not an AttributeError, nor the CPU's side: libraries would copy the array and lose what
+        # they write, or give the CPU's pointer to a kernel.
+        if not (hold := export.hold_of(self._buffer, self._first, self._end)):
+            raise Error(
+                "the array is not on the device: use it within `with array.on_device():`. For the "
+                "CPU's side, use numpy.asarray(array)."
             )
+        if any(stride < 0 for stride in self.strides):  # PyTorch would abort the process
+            raise BufferError("a reversed view cannot be exported: flip the other library's array")
+        return hold
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._buffer.space.ordinal is None:
             raise AttributeError("__cuda_array_interface__")
-        if not (hold := export.hold_of(self._buffer, self._first, self._end)):
-            raise export.not_on_device()
-        self._check_exportable()
+        hold = self._exported()
         data = (self._address if self.size else 0, False)
         return {**self._ghost().__array_interface__, "data": data, "stream": hold.stream}
 
     def __dlpack_device__(self) -> tuple[int, int]:
         ordinal = self._buffer.space.ordinal
-        on_gpu = ordinal is not None and export.hold_of(self._buffer, self._first, self._end)
-        return (export.CUDA, ordinal or 0) if on_gpu else (export.CPU, 0)
+        return (export.CPU, 0) if ordinal is None else (export.CUDA, ordinal)
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        """Outside `on_device` it is the CPU's array, and holds it there as a NumPy view does."""
-        self._check_exportable()
-        space, hold = self._buffer.space, export.hold_of(self._buffer, self._first, self._end)
-        wanted = options.get("dl_device")
-        if not hold and (stream not in (None, -1) or (wanted and wanted[0] != export.CPU)):
-            raise export.not_on_device()
-        if not hold:
-            return self._on_host(writable=True).__dlpack__(**options)
+        space, hold, wanted = self._buffer.space, self._exported(), options.get("dl_device")
         if space.ordinal is None:
             return self._ghost(hold.shift or 0).__dlpack__(**options)
         if options.get("copy") or (wanted and tuple(wanted) != self.__dlpack_device__()):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vramp import _streams
-from vramp._errors import ArgumentError, Error
+from vramp._errors import ArgumentError
 from vramp._library import lib
 from vramp._managed.leases import Buffer, Hold, Lease, Space
 
@@ -68,11 +68,6 @@ def hold_of(buffer: Buffer, first: int, end: int) -> Hold | None:
     """The latest lease of a device that covers those bytes."""
     holds = (hold for hold in reversed(list(buffer.holds)) if hold.stream is not None)
     return next((h for h in holds if first == end or h.first <= first <= end <= h.end), None)
-
-
-def not_on_device() -> Error:
-    # An AttributeError would have libraries copy the array, and so lose what they write.
-    return Error("the array is not on the device: use it within `with array.on_device():`")
 
 
 def to_dlpack(space: Space, hold: Hold, ghost: Any, stream: int | None) -> Any:

@@ -58,6 +58,7 @@ def map(
         backend=backend,
         out=out,
         progress=progress,
+        measured=report,
     )
     result = Order(request).perform()
     return result if report else result[0]
@@ -116,6 +117,7 @@ def iterate(
         backend=backend,
         out=out,
         progress=progress,
+        measured=report,
     )
     result = Order(request).perform()
     return result if report else result[0]
@@ -153,5 +155,6 @@ def plan(
         device=device,
         backend=backend,
         out=out,
+        measured=True,
     )
     return Order(request).perform(planning=True)[1]

@@ -61,6 +61,10 @@ class Backend:
     def release_cache(self) -> None:
         pass
 
+    def companions(self) -> list["Backend"]:
+        """Other frameworks that the function may be using on the same GPU."""
+        return []
+
     def owns(self, value: object) -> bool:
         return isinstance(value, self.module.ndarray)
 
@@ -123,6 +127,10 @@ class CuPy(Backend):
         if pool := self._own_pool():
             pool.free_all_blocks()
 
+    def companions(self) -> list[Backend]:
+        torch = sys.modules.get("torch")
+        return [Torch(torch, self.ordinal)] if torch and torch.cuda.is_initialized() else []
+
     def native(self, dtype: DType) -> Any:
         known = isinstance(dtype, np.dtype) and dtype.char in "?bhilqBHILQefdFD"
         return dtype.newbyteorder("=") if known else None
@@ -165,6 +173,10 @@ class Torch(Backend):
     def release_cache(self) -> None:
         if self._caches():
             self.module.cuda.empty_cache()
+
+    def companions(self) -> list[Backend]:
+        cupy = sys.modules.get("cupy")
+        return [CuPy(cupy, self.ordinal)] if cupy and self.ordinal is not None else []
 
     def owns(self, value: Any) -> bool:
         return arrays.is_tensor(value) and value.device == self.module.device(self._device)

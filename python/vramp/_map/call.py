@@ -78,7 +78,9 @@ class Site:
 
     def __init__(self, backend: backends.Backend, pool: _pool.Pool) -> None:
         self.backend, self.pool = backend, pool
-        self._meters = backend.meters()
+        self._users = [backend, *backend.companions()]
+        self._meters = [meter for each in self._users for meter in each.meters()]
+        self.is_counted = backend.replaced or bool(backend.meters())
         self.shortage: Exception | None = None  # the last
 
     @functools.cached_property
@@ -105,6 +107,10 @@ class Site:
         with contextlib.suppress(Error):
             if self._stream:
                 lib.vramp_stream_synchronize(self._stream.wrapper)
+
+    def release_caches(self) -> None:
+        for each in self._users:
+            each.release_cache()
 
     def check(self, array: HostArray) -> None:
         if self.backend.native(array.dtype) is None:

@@ -202,6 +202,12 @@ class Layout:
     def channels(self) -> int:
         return math.prod(n for at, n in enumerate(self.shape) if at not in self.axes.values())
 
+    def following(self, order: Shape) -> "Layout":
+        """With the job's axes in that order in memory, and the others where they are."""
+        split = iter(self.axes[axis] for axis in order)
+        memory = (next(split) if at in self.axes.values() else at for at in self.memory)
+        return replace(self, memory=tuple(memory))
+
     def travel(self, order: Shape, *, planar: bool = True) -> tuple[Shape, int]:
         """The array's axes as they lie in a job whose own have `order`, and its planes."""
         split = [self.axes[axis] for axis in order]

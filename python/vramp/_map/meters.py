@@ -117,8 +117,8 @@ def torch_gpu_meter(cuda: Any, ordinal: int, own: OwnMemory) -> Iterator[None]:
         after = cuda.memory_stats_as_nested_dict(ordinal)
         live = after[key]["all"]
         _add(own, before[key]["all"]["current"], live["peak"], live["current"])
-        own.start_held_bytes = before["reserved_bytes"]["all"]["current"]
-        own.held_bytes = after["reserved_bytes"]["all"]["current"]
+        own.start_held_bytes += before["reserved_bytes"]["all"]["current"]
+        own.held_bytes += after["reserved_bytes"]["all"]["current"]
 
 
 @functools.cache
@@ -141,10 +141,11 @@ def _hook_class(base: type) -> Any:
 def cupy_meter(cuda: Any, pool: Any, own: OwnMemory) -> Iterator[None]:
     hook = _hook_class(cuda.MemoryHook)()
     hook.name = f"vramp {id(hook)}"  # one name cannot be there twice, as nested calls would have it
-    start, own.start_held_bytes = pool.used_bytes(), pool.total_bytes()
+    start = pool.used_bytes()
+    own.start_held_bytes += pool.total_bytes()
     try:
         with hook:
             yield
     finally:
         _add(own, start, start + hook.peak, pool.used_bytes())
-        own.held_bytes = pool.total_bytes()
+        own.held_bytes += pool.total_bytes()

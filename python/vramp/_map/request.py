@@ -43,6 +43,7 @@ class Request:
     rounds: int = 1
     until: Callable[..., object] | None = None
     window: Window | None = None
+    measured: bool = False  # its report will be read
 
 
 def _warn_of_layers(fn: Any) -> None:
@@ -133,7 +134,7 @@ class Order:
         if self._signature.wants_segment:
             origin = (0,) * len(self.domain.axes)
             window = r.window or Window(origin, self.domain.box, self.domain.count_items())
-        site.backend.release_cache()
+        site.release_caches()
         room = min(self._limit or site.pool.total_bytes, site.pool.info().limit_bytes)
         return lambda where: Task(r.fn, arguments, where, site, room, window)
 
@@ -198,7 +199,9 @@ class Order:
         site.shortage = None
         with (
             progress.shown(r.progress) as tell,
-            contextlib.closing(run.create(self._limit, r.rounds, r.until, tell)) as job,
+            contextlib.closing(
+                run.create(self._limit, r.rounds, r.until, tell, hasty=not r.measured)
+            ) as job,
         ):
             try:
                 job.plan() if planning else job.run()

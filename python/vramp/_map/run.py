@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from ctypes import c_size_t, c_ssize_t
+from ctypes import c_size_t, c_ssize_t, pointer
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,9 @@ from vramp._map.segment import Visit
 from vramp._map.task import Task
 from vramp._map.trial import Outline
 
+# A call of a framework's function takes milliseconds, in which this much could be copied.
+CALL_BYTES = 64 << 20
+
 
 @dataclass(frozen=True, eq=False)
 class _Field:
@@ -32,14 +35,11 @@ class _Field:
         return 0 if self.index is None else int(pointers[self.index])
 
 
-def _probe_items(items: int, rounds: int, item_bytes: int) -> int:
-    """A hundredth of the work; but in a small job enough to see past an allocator's rounding."""
-    return max(
-        items * rounds // 100,
-        min(items // 32, (4 << 20) // max(item_bytes, 1)),
-        min(items // 8, 64),
-        1,
-    )
+def _probe_items(items: int, rounds: int, item_bytes: int, *, on_gpu: bool) -> int:
+    """A hundredth of the work, or in a small job enough to see past an allocator's rounding. A GPU
+    takes hardly longer for that than for one item."""
+    enough = min((4 << 20) // max(item_bytes, 1), items if on_gpu else items // 32)
+    return max(min(items * rounds // 100, items), enough, min(items // 8, 64), 1)
 
 
 class Run:
@@ -47,10 +47,7 @@ class Run:
         self, task: Task, found: Outline, targets: Sequence[HostArray | None], state_count: int
     ) -> None:
         self._task, self._found, self._targets = task, found, targets
-        largest = max(task.layouts, key=lambda each: each.channels * each.dtype.itemsize)
-        self._order = tuple(
-            sorted(task.domain.split, key=lambda axis: largest.memory.index(largest.axes[axis]))
-        )
+        self._order = task.order
         self.begun = False  # a segment has been done
         self._described: list[structs.Array] = []
         self._totals = np.array([total.of_nothing for total in found.totals if total])
@@ -123,7 +120,10 @@ class Run:
         rounds: int,
         until: Callable[..., object] | None,
         progress: Callable[[int, int], None] | None,
+        *,
+        hasty: bool,
     ) -> Job:
+        """If `hasty`, a job that fits many times over is not probed."""
         domain, site = self._task.domain, self._task.site
         axes = [domain.axes[axis] for axis in self._order]
         items, mask = math.prod(axis.length for axis in axes), None
@@ -133,7 +133,8 @@ class Run:
             items = domain.count_items()
         item_bytes = sum(array.element_bytes * array.channels for array in self._described)
         # A cache strands bytes, which matters once the card itself is the limit.
-        wary = not limit and site.backend.ordinal is not None and not site.backend.replaced
+        on_gpu = site.backend.ordinal is not None
+        wary = on_gpu and not limit and not site.backend.replaced
         options = structs.Options(
             dimensions=max(len(axes), 1),
             shape=structs.Axes(*([axis.length for axis in axes] or [1])),
@@ -146,12 +147,20 @@ class Run:
             rounds=rounds,
             limit_bytes=limit,
             safety=0.9 if wary else 1.0,
-            probe_items=min(_probe_items(items, rounds, item_bytes), max(items, 1)),
+            flags=structs.JOB_NO_SAMPLING if site.is_counted else 0,
+            probe_items=_probe_items(items, rounds, item_bytes, on_gpu=on_gpu),
+            call_bytes=CALL_BYTES,
         )
+        # Probes of a function that takes long on any data would cost many times the work itself.
+        most = item_bytes + self._found.most_item_bytes
+        if (
+            hasty
+            and site.is_counted
+            and 8 * most * math.prod(options.shape[: len(axes)]) < self._task.room
+        ):
+            options.cost = pointer(structs.Model(item_bytes=self._found.most_item_bytes))
         enough = (lambda: bool(until(*self.totals))) if until else None
-        callbacks = Callbacks(
-            self._segment, site.backend.release_cache, progress, enough, site.settle
-        )
+        callbacks = Callbacks(self._segment, site.release_caches, progress, enough, site.settle)
         return Job(site.pool, options, callbacks, (self, mask))
 
     def _box(self, origin: Any, extent: Any) -> Box:

@@ -17,6 +17,7 @@ from vramp._library import OUT, STATUS, Sized, declare, each
 
 INPUT, OUTPUT, STATE, SUM, MIN, MAX = 1, 2, 3, 5, 6, 7
 ARRAY_OVERWRITTEN, ARRAY_ONE_TOTAL = 0x40000, 0x80000
+JOB_NO_SAMPLING = 32
 FORMAT_TEXT, FORMAT_JSON = 0, 1
 
 Axes = c_size_t * 4
@@ -57,6 +58,10 @@ class Segment(Sized):
     ]
 
 
+class Model(Sized):
+    _fields_ = each(c_double, "fixed_bytes item_bytes")
+
+
 class Progress(Sized):
     _fields_ = [
         *each(c_size_t, "round rounds done_items job_items"),
@@ -90,12 +95,13 @@ class Options(Sized):
         ("segments", c_size_t),
         ("uncut_axes", c_uint),
         ("align", Axes),
-        ("cost", c_void_p),
+        ("cost", POINTER(Model)),
         ("limit_bytes", c_size_t),
         ("safety", c_double),
         ("more_pools", c_void_p),
         *each(c_size_t, "more_pool_count threads staging_bytes probe_items"),
         ("release_cache", ReleaseFunction),
+        ("call_bytes", c_size_t),
     ]
 
 

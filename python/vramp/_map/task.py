@@ -31,6 +31,9 @@ class Task:
         if window and where.mask is not None:
             self.inputs.append(HostArray("mask", where.mask, np.dtype(bool), None))
         self.layouts = [domain.layout_of(array, where) for array in self.inputs]
+        # The job's axes lie as the largest array's do, so that its rows are copied whole.
+        largest = max(self.layouts, key=lambda each: each.channels * each.dtype.itemsize)
+        self.order = tuple(sorted(where.split, key=lambda a: largest.memory.index(largest.axes[a])))
 
     def parts(self, box: Box) -> list[Any]:
         pairs = zip(self.inputs, self.layouts, strict=True)

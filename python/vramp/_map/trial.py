@@ -14,6 +14,7 @@ from vramp._map.domain import MOST_AXES, Box, Domain, Layout
 from vramp._map.results import Nest, Total
 from vramp._map.segment import Visit
 from vramp._map.task import Task
+from vramp._stats import peak
 
 # The cells of its core along each axis, best all different so that axes can be told apart; and how
 # many times its arrays must fit in the memory, since nothing is known yet of what else it needs.
@@ -29,6 +30,7 @@ class Outline:
     nest: Nest
     layouts: list[Layout]
     totals: list[type[Total] | None]
+    most_item_bytes: float = 0  # the sample's peak, as if it all grew with the items
 
     @property
     def names(self) -> list[str]:
@@ -58,7 +60,11 @@ def _sample(domain: Domain, middle: Sequence[int], cells: Sequence[int]) -> Visi
 
 
 def _call(
-    task: Task, visit: Visit, look: Callable[[Nest, list[Result]], T], parts: Any = None
+    task: Task,
+    visit: Visit,
+    look: Callable[[Nest, list[Result]], T],
+    parts: Any = None,
+    own: structs.OwnMemory | None = None,
 ) -> T:
     """Only `look` sees the results, so that they are freed while memory is being counted."""
     seen: list[T] = []
@@ -68,12 +74,23 @@ def _call(
         loaded = map(task.site.upload, data, task.layouts, [visit.box] * len(data))
         seen.append(look(*task.call(list(loaded), visit)))
 
-    if reason := task.site.attempt(work, structs.OwnMemory()):
+    if reason := task.site.attempt(work, own or structs.OwnMemory()):
         raise OutOfMemoryError(
             f"the job does not fit on {task.site.pool.name}: its smallest segment, of "
             f"{task.bytes_in(visit.box)} bytes in arrays, ran out of memory; {reason}"
         ) from task.site.shortage
     return seen[0]
+
+
+def _measured_call(task: Task, visit: Visit) -> Outline:
+    own = structs.OwnMemory()
+    with peak(task.site.pool.name) as pooled:
+        found = _call(task, visit, _describe, own=own)
+    # What it keeps, such as a library's workspace, it will not take again.
+    passing = own.peak_live_bytes - own.live_bytes + pooled.peak_live_bytes - pooled.live_bytes
+    return replace(
+        found, most_item_bytes=max(passing, 0) / math.prod(_extents(task.domain, visit.box))
+    )
 
 
 def _extents(domain: Domain, box: Box) -> tuple[int, ...]:
@@ -102,12 +119,12 @@ def _first_call(task: Task, middle: Sequence[int]) -> tuple[Visit, Outline]:
         visit = _sample(task.domain, middle, cells)
         if not too_large(visit, share) and visit.box != least.box:
             try:
-                return visit, _call(task, visit, _describe)
+                return visit, _measured_call(task, visit)
             except OutOfMemoryError as error:
                 if error.__cause__ is not task.site.shortage:
                     raise
                 break
-    return least, _call(task, least, _describe)
+    return least, _measured_call(task, least)
 
 
 def _other_than(domain: Domain, visit: Visit) -> Visit:
@@ -151,7 +168,7 @@ def outline(task: Task) -> Outline:
             raise _refuse(task, visit, name, layout.shape)
         usual = tuple(domain.index_in(len(layout.shape), axis) for axis in domain.split)
         axes = dict(zip(domain.split, usual if usual in each else each[0], strict=True))
-        placed = replace(layout, axes=axes)
+        placed = replace(layout, axes=axes).following(task.order)  # the device transposes faster
         layouts.append(replace(placed, shape=placed.shape_in(domain.box)))
     return replace(first, layouts=layouts)
 
