@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: python-check.sh BUILD pytest|ruff|mypy [PYTEST_ARGUMENT...]
 # Runs python3's own copy of the tool, or else one in BUILD/venv. Exits with 77, and says why, if
-# it checked nothing.
+# it checked nothing. $VRAMP_TEST_MODULES are installed there too, if pip can get them.
 set -euo pipefail
 
 build=$(realpath "$1") tool=$2
@@ -46,6 +46,11 @@ python=python3
 python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' || skip "no python3 of 3.10 or later"
 if ! python3 -c "import $tool" 2>/dev/null; then
     scripts/python-venv.sh "$build/venv" "$tool" || skip "python3 lacks $tool, and pip cannot get it"
+    python=$build/venv/bin/python3
+fi
+read -ra modules <<<"${VRAMP_TEST_MODULES:-}"
+if ((${#modules[@]})) && ! "$python" -c "import $(IFS=,; echo "${modules[*]}")" 2>/dev/null &&
+    scripts/python-venv.sh "$build/venv" "$tool" "${modules[@]}"; then
     python=$build/venv/bin/python3
 fi
 "run_$tool" "$@"

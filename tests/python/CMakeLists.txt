@@ -24,6 +24,8 @@ add_python_test(python_mypy mypy)
 
 # These are long, so they start first.
 set_tests_properties(python python_map python_package PROPERTIES COST 100)
+set_tests_properties(python_map PROPERTIES
+    ENVIRONMENT "VRAMP_TEST_MODULES=numpy tqdm dask distributed")
 set_tests_properties(python_ruff python_mypy PROPERTIES LABELS lint)
 
 # An install lasts as long as its process, so each file has its own.
