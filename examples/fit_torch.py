@@ -63,6 +63,8 @@ if __name__ == "__main__":
     if image.shape[3:] != (len(args.te),):
         parser.error(f"the scan's shape is {image.shape}, but there are {len(args.te)} echo times")
     mask = nibabel.load(args.mask).get_fdata() if args.mask else None
+    if mask is not None and mask.shape != image.shape[:3]:
+        parser.error(f"the scan's shape is {image.shape}, but the mask's is {mask.shape}")
     scan = image.get_fdata(dtype=np.float32)
     r2star, loss, report = fit(scan, args.te, mask, args.tv, args.rounds, limit=args.limit)
     nibabel.save(nibabel.Nifti1Image(r2star, image.affine), args.output)

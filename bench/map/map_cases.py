@@ -1,5 +1,7 @@
 """The cases. Each checks its results, and gives its figures as rows."""
 
+import contextlib
+import functools
 import runpy
 import statistics
 import time
@@ -7,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -83,7 +86,10 @@ def stencil(limit: int, repeats: int) -> list[Row]:
         return out
 
     def mapped(out: Any = None) -> Any:
-        return vramp.map(smooth, x, halo=1, limit=limit, backend="cupy", out=out, progress=False)
+        options: dict[str, Any] = {"backend": "cupy", "progress": False, "report": True}
+        y, report = vramp.map(smooth, x, halo=1, limit=limit, out=out, **options)
+        require(report.peak_bytes <= limit, "the stencil went over the limit")
+        return y
 
     out = by_hand()
     require(np.array_equal(mapped(), out), "the stencil differs from the loop's")
@@ -111,6 +117,7 @@ def network(limit: int, repeats: int) -> list[Row]:
 
     def mapped() -> Any:
         y, report = vramp.map(net, x, halo=halo, limit=limit, progress=False, report=True)
+        require(report.peak_bytes <= limit, "the network went over the limit")
         reports.append(report)
         return y
 
@@ -162,19 +169,45 @@ def phantom(side: int, te: Any) -> tuple[Any, Any]:
     return scan, mask
 
 
+def true_peak(work: Callable[[Callable[..., None]], Any]) -> tuple[Any, int]:
+    """By the allocators' own counts, and not the job's. From the first finished segment on, to
+    leave the probes out: `work` is to call its argument then."""
+    import torch
+
+    cuda, reset, highest = torch.cuda, torch.cuda.reset_peak_memory_stats, [0]
+    own = cuda.get_allocator_backend() == "native"
+    before = vramp.stats().live_bytes + own * cuda.memory_allocated()
+    scopes: list[vramp.Peak] = []
+
+    def note_and_reset(*device: Any) -> None:
+        highest[0] = max(highest[0], cuda.max_memory_allocated() if scopes and own else 0)
+        reset(*device)
+
+    with contextlib.ExitStack() as stack:
+
+        def begin(*_: object) -> None:
+            if not scopes:
+                reset()
+                scopes.append(stack.enter_context(vramp.peak()))
+
+        stack.enter_context(mock.patch.object(cuda, "reset_peak_memory_stats", note_and_reset))
+        result = work(begin)
+        note_and_reset()
+    return result, scopes[0].peak_live_bytes + highest[0] - before
+
+
 def peak(limit: int, repeats: int) -> list[Row]:
     fit = runpy.run_path(str(Path(__file__).resolve().parents[2] / "examples/fit_torch.py"))["fit"]
     te = [3, 7, 11, 15, 19, 23]
     scan, mask = phantom(round((limit / 64) ** (1 / 3)), te)
     rows, unsplit = [], None
     for bound in (None, limit, limit // 4):
-        r2star, loss, report = fit(scan, te, mask, 0.002, 20, limit=bound, progress=False)
+        run = functools.partial(fit, scan, te, mask, 0.002, 20, limit=bound)
+        (r2star, loss, report), true = true_peak(lambda tell: run(progress=tell))  # noqa: B023
         unsplit = unsplit or (r2star, loss)
         require(np.array_equal(r2star, unsplit[0]), "the split fit differs from the unsplit one")
-        ratio = report.predicted_peak_bytes / report.peak_bytes
-        name = (
-            f"{scan.shape[0]}^3 in {report.segments} segments, {report.peak_bytes / 2**20:.0f} MiB"
-        )
+        ratio = report.predicted_peak_bytes / true
+        name = f"{scan.shape[0]}^3 in {report.segments} segments, {true / 2**20:.0f} MiB"
         rows += [
             Row(f"{name}: predicted over true peak", ratio, "0.97 to 1.03", abs(ratio - 1) <= 0.03),
             Row(f"{name}: ms a round", 1e3 * report.details["run_seconds"] / report.rounds),

@@ -217,7 +217,7 @@ typedef struct vramp_job_options {
     size_t max_items;              /* the most `items` in a segment, halo included */
     size_t max_extent[VRAMP_AXES]; /* the most `extent`, halo included */
     size_t segments;               /* this many; more only if a limit needs it */
-    unsigned uncut_axes;           /* bit a forbids cuts along axis a */
+    unsigned uncut_axes;           /* bit a: every box spans axis a */
     /* Cores begin at multiples of it, and the halo is rounded up to one: for callbacks that pool
      * or stride. */
     size_t align[VRAMP_AXES];

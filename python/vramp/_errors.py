@@ -1,16 +1,31 @@
-"""The exceptions, each with the library's message; and warnings."""
+"""The exceptions, each with the library's message; and warnings and tracebacks."""
 
+import contextlib
 import sys
 import traceback
 import warnings
+from types import FrameType
+
+
+def _is_ours(frame: FrameType, others: tuple[str, ...]) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in ("vramp", *others)
+
+
+def clear_frames(error: BaseException, *others: str) -> None:
+    """Drops the variables of vramp's finished frames, and those packages'. A notebook keeps its
+    last traceback, and would keep their buffers and leases with it. A frame keeps its closure all
+    the same, so the way to the user's function has none."""
+    for each in filter(None, (error, error.__cause__)):
+        for start, _ in traceback.walk_tb(each.__traceback__):
+            for frame, _ in list(traceback.walk_stack(start)):
+                with contextlib.suppress(RuntimeError):  # it is still running
+                    if _is_ours(frame, others):
+                        frame.clear()
 
 
 def warn(message: str) -> None:
     """At the line that has called vramp."""
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
-    )
-    inside = [name.partition(".")[0] in ("vramp", "contextlib") for name in modules]
+    inside = [_is_ours(f, ("contextlib",)) for f, _ in traceback.walk_stack(sys._getframe())]
     warnings.warn(message, stacklevel=[*inside, False].index(False) + 1)
 
 

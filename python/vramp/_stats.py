@@ -70,7 +70,8 @@ class Peak:
                 lib.vramp_peak_query(self._scope, self._last)
             return self._last
 
-    def _end(self) -> None:
+    def close(self) -> None:
+        """Makes the figures final."""
         with self._lock:
             try:
                 self._report()
@@ -117,4 +118,4 @@ def peak(device: _pool.Device = None) -> Iterator[Peak]:
     try:
         yield measured
     finally:
-        measured._end()
+        measured.close()

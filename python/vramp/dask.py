@@ -35,7 +35,17 @@ def map(
     """
     try:
         from vramp._map import cluster
+        from vramp._map.request import Request
     except ImportError as error:
         raise InstallError(f"Dask's arrays cannot be imported: {error}") from error
-    options = {"limit": limit, "device": device, "backend": backend}
-    return cluster.spread(fn, arrays, halo, mask, align, chunks, options)
+    request = Request(
+        fn=fn,
+        arguments=arrays,
+        halo=halo,
+        mask=mask,
+        align=align,
+        limit=limit,
+        device=device,
+        backend=backend,
+    )
+    return cluster.spread(request, chunks)

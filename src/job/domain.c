@@ -84,7 +84,7 @@ void vr_domain_tighten(const vr_domain *domain, vr_box *core)
 {
     vr_grid_tighten(&domain->grid, core);
     for (unsigned axis = 0; axis < VR_AXES; axis++) {
-        size_t align = domain->align[axis];
+        size_t align = domain->cuttable[axis] ? domain->align[axis] : domain->grid.shape[axis];
         core->low[axis] -= core->low[axis] % align;
         core->high[axis] =
             vr_min(vr_divide_up(core->high[axis], align) * align, domain->grid.shape[axis]);

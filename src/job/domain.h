@@ -38,7 +38,8 @@ static inline size_t vr_domain_cells(const vr_domain *domain, const vr_box *core
                                   : 1;
 }
 
-/* Shrinks a core that has items until the cells of each of its faces have one. */
+/* Shrinks a core that has items until the cells of each of its faces have one. An axis that is
+ * not cut stays whole, since the callback may work along it. */
 void vr_domain_tighten(const vr_domain *domain, vr_box *core);
 
 /* Checks the options that describe the domain and the split. `domain` is zeroed, and can be

@@ -170,28 +170,42 @@ static vr_piece sample_within(const vramp_job *job, size_t core, size_t cap)
     }
 }
 
-/* From *first, which this sets, up to probe_items. No sample is larger than the model so far
- * allows a segment to be, and one sample alone is taken to be all growth. *failed is the size of
- * one that ran out of memory. */
+/* The largest that the next sample may be. */
+static size_t sample_cap(const prober *p, const vr_piece *first, bool even)
+{
+    const vr_station *station = p->station;
+    /* A line that is carried far may come out a little low. */
+    size_t cap =
+        vr_station_capacity(station, station->usable - (even ? station->usable / 8 : 0), 2);
+    /* One sample is taken to be all growth. If it dwarfs its arrays it may be all fixed cost, and
+     * finding that out is worth a sample over the budget. */
+    bool dwarfs = vr_fields_bytes(&station->job->fields, first->size) <= station->budget / 64;
+    return p->samples == 1 && dwarfs ? vr_max(cap, first->size * 5 / 2) : cap;
+}
+
+/* From *first, which this sets, up to probe_items or the size of a segment. *failed is the size of
+ * a sample that ran out of memory. */
 static vramp_status climb_freely(prober *p, vr_piece *first, size_t *failed)
 {
     vr_station *station = p->station;
     const vramp_job *job = station->job;
     size_t top = job->options.probe_items, last_steps = 0;
-    size_t core = vr_clamp(top / 400, 1, FIRST_SAMPLE);
+    size_t core = vr_min(vr_clamp(top / 400, 2, FIRST_SAMPLE), top);
     size_t cap = vr_station_capacity(station, station->budget / 16, 1);
     *first = sample_within(job, core, cap);
     for (size_t i = 0; i < MOST_CLIMBS && last_steps < MOST_LAST_STEPS; i++) {
         vr_piece piece = sample_within(job, core, cap);
-        bool fitted = true, grows = piece.size > p->largest + p->largest / 16;
+        bool is_last = core == top || sample_within(job, core, SIZE_MAX).size > cap;
+        /* The second must be far enough from the first to show a slope. */
+        bool fitted = true,
+             grows = piece.size > p->largest + p->largest / (p->samples == 1 ? 2 : 16);
         if (grows)
             VR_TRY(try_sample(p, &piece, &fitted));
         *failed = p->failure.status != VRAMP_OK ? piece.size : 0;
         bool even = station->cost.model.growth != VRAMP_GROWTH_STEPS && p->samples >= LEAST_SAMPLES;
-        /* A line that is carried far may come out a little low. */
-        cap = vr_station_capacity(station, station->usable - (even ? station->usable / 8 : 0), 2);
+        cap = sample_cap(p, first, even);
         bool near = piece.size > cap / 2;
-        if (!fitted || (!grows && (near || core == top)) || (near && even))
+        if (!fitted || (!grows && is_last) || (near && even))
             break;
         last_steps += near && p->samples >= LEAST_SAMPLES;
         core = vr_min(vr_multiply(core, 73) / 10, top);
@@ -219,7 +233,9 @@ static vramp_status climb(prober *p, const ladder *l, bool *fits)
     size_t failed = 0;
     vr_piece piece;
     VR_TRY(l->count ? climb_ladder(p, l, &piece, &failed) : climb_freely(p, &piece, &failed));
-    for (size_t before = piece.size; p->samples < LEAST_SAMPLES; before = piece.size) {
+    /* A free climb has the sizes that it can use; smaller ones may trouble the callback. */
+    size_t wanted = l->count ? LEAST_SAMPLES : piece.core_items > 5 ? 2 : 1;
+    for (size_t before = piece.size; p->samples < wanted; before = piece.size) {
         vr_partition_sample(domain, &piece, vr_piece_core_size(domain, &piece) / 3);
         if (piece.size == before)
             break;

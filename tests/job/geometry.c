@@ -81,6 +81,8 @@ const char *segment_fault(const vramp_job_options *o, const vramp_segment *s)
         size_t end = s->core_origin[a] + s->core_extent[a];
         if (s->core_extent[a] == 0 || end > length)
             return "the core's box is empty, or leaves the domain";
+        if (o->uncut_axes >> a & 1 && s->core_extent[a] != length)
+            return "the core does not span an uncut axis";
         if (s->core_origin[a] % cell_of(o, a) || (end % cell_of(o, a) && end != length))
             return "the core is not aligned";
         if (s->origin[a] != vr_subtract(s->core_origin[a], halo_of(o, a)) ||

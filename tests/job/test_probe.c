@@ -85,7 +85,7 @@ static void probe_items_has_any_job_probed(void **state)
 static void samples_grow_to_a_segments_size_but_not_past_the_limit(void **state)
 {
     (void)state;
-    static const size_t fixed_costs[] = {0, 5 * MIB};
+    static const size_t fixed_costs[] = {0, 5 * MIB, 7 * MIB + 512 * KIB};
     for (size_t i = 0; i < VR_COUNT(fixed_costs); i++) {
         begin_relay(ITEMS);
         t.cost = *COST(fixed_costs[i], 100);
@@ -93,7 +93,8 @@ static void samples_grow_to_a_segments_size_but_not_past_the_limit(void **state)
         t.options.limit_bytes = 8 * MIB;
         OK(try_step(vramp_job_plan));
         vramp_job_device_report r = DEVICE_REPORT(0);
-        assert_in_range(MODEL.measured_items, r.cap_items / 2, r.cap_items);
+        REQUIRE(MODEL.fixed_bytes == (double)fixed_costs[i] && MODEL.item_bytes == 100);
+        assert_in_range(MODEL.measured_items, r.cap_items / 2, r.cap_items * 2);
         for (size_t k = 0; k < r.probes; k++)
             REQUIRE(PROBE_REPORT(k).peak_bytes + 8 * PROBE_REPORT(k).items <= 8 * MIB);
     }

@@ -1,9 +1,17 @@
 """Functions that work on any backend's arrays, and data for them."""
 
+import os
+
 import pytest
 
 np = pytest.importorskip("numpy")
 same = np.testing.assert_array_equal
+
+
+def seeds(count):
+    if one := os.environ.get("VRAMP_TEST_SEED"):
+        return [int(one)]
+    return range(int(os.environ.get("VRAMP_TEST_SEEDS", count)))
 
 
 def noise(*shape, dtype="float32", seed=0):

@@ -1,15 +1,17 @@
 """vramp.dask.map, on worker processes that each have a host device."""
 
 import os
+import random
 import signal
 import sys
 
 import map_support
 import pytest
-from map_support import noise, np, same, smooth, spread
+from map_support import noise, np, same, seeds, smooth, spread
 
 import vramp
 
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 pytest.importorskip("cloudpickle").register_pickle_by_value(map_support)
@@ -109,6 +111,57 @@ def test_segments_are_placed_in_the_whole_work():
     y = vramp.dask.map(fn, x, chunks=(1, 10, 15), device="host", **options)
     same(y.compute(scheduler="synchronous"), np.arange(1200).reshape(30, 40) * mask)
     same(seen, mask)
+
+
+def test_random_blocks_give_the_plain_answer():
+    for seed in seeds(25):
+        dice = random.Random(seed)
+        count = dice.choice([1, 2, 2, 3, 5])
+        shape = [dice.randint(1, round(400 ** (1 / count)) + 1) for _ in range(count)]
+        reach, chunks = ([dice.randint(low, 2 + 4 * low) for _ in shape] for low in (0, 1))
+        x = noise(*shape, dtype="i8", seed=seed)
+        mask = x > 30 if count < 5 and dice.random() < 0.6 else None
+
+        def fn(a, reach=reach):
+            return np.stack([spread(a, reach), a])
+
+        options = {"halo": (..., *reach), "mask": mask, "chunks": tuple(chunks), "device": "host"}
+        with dask.config.set(scheduler="synchronous"):
+            got = vramp.dask.map(fn, x, **options).compute()
+        same(got, fn(x) * (True if mask is None else mask), f"VRAMP_TEST_SEED={seed}")
+
+
+def test_a_thin_last_block_has_its_mask_on_the_right_axes():
+    def fn(a):
+        return np.stack(np.gradient(a))
+
+    x = noise(101, 50)
+    same(vramp.dask.map(fn, x, halo=1, mask=x > 50, chunks=50, device="host"), fn(x) * (x > 50))
+
+
+@pytest.mark.parametrize("chunks", [{0: 20}, {-2: 20}, (20, None)])
+def test_chunks_that_are_not_given_stay(chunks):
+    y = vramp.dask.map(abs, da.ones((80, 80), chunks=40), halo=0, chunks=chunks, device="host")
+    assert y.chunks == ((20,) * 4, (40,) * 2)
+
+
+def test_the_call_is_as_it_was_when_it_was_made():
+    torch = pytest.importorskip("torch", exc_type=ImportError)
+
+    def fn(a, factor):
+        assert not torch.is_grad_enabled() and torch.is_autocast_enabled("cpu")
+        return a.abs() * factor
+
+    factor = np.ones(1, "f4")
+    with torch.no_grad(), torch.autocast("cpu"):
+        y = vramp.dask.map(fn, torch.ones(90), vramp.whole(factor), chunks=30, device="host")
+    factor[0] = 2
+    same(y.compute(scheduler="threads"), np.ones(90))
+
+
+def test_a_forgotten_halo_gets_a_warning():
+    with pytest.warns(UserWarning, match="depends on the split"):
+        vramp.dask.map(smooth, noise(100), chunks=30, device="host")
 
 
 def test_blocks_are_aligned():

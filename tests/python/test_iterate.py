@@ -99,6 +99,17 @@ def test_after_an_interrupt_out_has_the_last_whole_round(site):
     same(u, wanted)
 
 
+def test_j7_an_exception_in_until_spoils_the_outputs(site):
+    out = np.zeros(100, "f4")
+    with pytest.raises(ZeroDivisionError):
+        site.iterate(lambda a: (a, a), noise(100), rounds=3, until=lambda: 1 / 0, out=(None, out))
+    assert np.isnan(out).all() or not out.any()
+
+
+def test_state_of_the_other_byte_order(site):
+    same(site.iterate(lambda a: a + 1, np.ones(100, ">f4"), rounds=2), np.full(100, 3))
+
+
 def test_a_plan_changes_nothing(site):
     u, source, out = noise(80, 60), noise(80, 60, seed=1), np.zeros((80, 60), "f4")
     options = {"rounds": 9, "halo": 1, "limit": "100KiB", "out": out}

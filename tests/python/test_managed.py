@@ -7,6 +7,7 @@ import pickle
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from map_support import noise, np, same, smooth
@@ -67,6 +68,8 @@ def test_it_works_as_a_numpy_array(device, tmp_path):
         lambda v: [row.tolist() for row in v],
         lambda v: list(v[0]),
         lambda v: str(v),
+        lambda v: (x[2, 2] in v, -1 in v),
+        lambda v: list(bytes(v)),
         lambda v: float(v[1, 1, ...]),
         lambda v: pickle.loads(pickle.dumps(v)),
         lambda v: copy.deepcopy(v[2]),
@@ -84,6 +87,7 @@ def test_it_works_as_a_numpy_array(device, tmp_path):
         np.add.at(v, (0, 0), 5)
         np.copyto(v[:, 7], v[:, 6])
         v[3].sort()
+        v[0, :2].flat = 3
     np.save(tmp_path / "a.npy", a)
     same(np.load(tmp_path / "a.npy"), x)
 
@@ -105,9 +109,49 @@ def test_m1_the_cpu_is_refused_inside_its_own_with(device):
         assert "ManagedArray" in str(a)
         a[9000] = 4  # another page
     with a.on_device(mode="read"):
-        assert a.sum() == 4
+        assert a.sum() == vramp.map(vramp.Sum, a, device="host") == 4
         with pytest.raises(vramp.BusyError):
             a[0] = 1
+
+
+def map_wrongly(a):
+    with pytest.raises(ZeroDivisionError) as in_the_trial:
+        vramp.map(lambda part: 1 / 0, a, device="host")
+    vramp.map(lambda part, segment: part if segment.probe else in_the_trial / 0, a, device="host")
+
+
+def test_writes_that_cannot_be_made_are_refused(device):
+    a = vramp.managed_array(3, [("x", "i4")], device=device)
+    for element in (a[0], next(iter(a))):
+        with pytest.raises(ValueError, match="read-only"):
+            element["x"] = 5
+    with pytest.raises(AttributeError):
+        a.shape = (3, 1)
+    with pytest.raises(AttributeError):
+        a.resize(5)
+    a["x"][1] = 5
+    assert a.tolist() == [(0,), (5,), (0,)]
+
+
+def test_another_threads_with_is_not_ones_own(device):
+    a = vramp.managed_array(9, device=device)
+    with a.on_device(), ThreadPoolExecutor() as threads, pytest.raises(vramp.Error, match="thread"):
+        threads.submit(there, a).result()
+
+
+def test_ctrl_c_at_the_end_of_a_wait_leaves_no_lease(device, monkeypatch):
+    from vramp._managed.leases import Lease
+
+    def interrupted(*arguments, acquire=Lease._acquire):
+        acquire(*arguments)
+        raise KeyboardInterrupt
+
+    a = vramp.managed_array(9, device=device, timeout=0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
+        patch.setattr(Lease, "_acquire", interrupted)
+        np.asarray(a)
+    with a.on_device():
+        assert kept.traceback
 
 
 def test_m1_a_view_keeps_the_array_on_the_cpu(device):
@@ -121,8 +165,11 @@ def test_m1_a_view_keeps_the_array_on_the_cpu(device):
     cycle = [np.asarray(a)]
     cycle.append(cycle)
     del cycle
-    with pytest.raises(ValueError) as kept:  # noqa: F841 (its traceback holds our frames)
-        a + np.ones(7)
+    kept = []  # as a notebook keeps a traceback
+    for fail in (lambda v: v + np.ones(7), np.linalg.inv, lambda v: v.mean(3), map_wrongly):
+        with pytest.raises(Exception) as caught:  # noqa: B017
+            fail(a)
+        kept.append(caught)
     with a.on_device():
         assert float(there(a).sum()) == 100
 
@@ -250,9 +297,10 @@ def test_pytorch_on_the_host():
 
 
 @pytest.mark.gpu("cupy", "torch")
-@pytest.mark.parametrize("told", ["given", "current", "dlpack alone"])
+@pytest.mark.parametrize("told", ["given", "current", "neither"])
+@pytest.mark.parametrize("protocol", ["dlpack", "interface"])
 @pytest.mark.parametrize("name", ["torch", "cupy"])
-def test_slow_work_on_a_frameworks_stream_is_waited_for(name, told):
+def test_slow_work_on_a_frameworks_stream_is_waited_for(name, told, protocol):
     import cupy
     import torch
 
@@ -261,11 +309,12 @@ def test_slow_work_on_a_frameworks_stream_is_waited_for(name, told):
     using = torch.cuda.stream(stream) if name == "torch" else stream
 
     def work():
-        by_interface = torch.as_tensor(a, device="cuda") if name == "torch" else cupy.asarray(a)
-        by_dlpack = (torch if name == "torch" else cupy).from_dlpack(a)
-        for _ in range(300):
-            by_dlpack += 1
-            by_interface += 1
+        if protocol == "dlpack":
+            theirs = (torch if name == "torch" else cupy).from_dlpack(a)
+        else:
+            theirs = torch.as_tensor(a, device="cuda") if name == "torch" else cupy.asarray(a)
+        for _ in range(600):
+            theirs += 1
 
     if told == "current":
         with using, a.on_device():

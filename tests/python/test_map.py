@@ -12,6 +12,8 @@ from map_support import noise, np, same, smooth, spread
 
 import vramp
 
+pytestmark = pytest.mark.filterwarnings("error:.*the split")  # no false alarms
+
 
 def test_the_first_example():
     x = noise(160, 160, 160)
@@ -90,12 +92,25 @@ def test_without_a_halo_rows_stay_whole(site):
 
 def test_a_row_that_does_not_fit_is_cut_if_the_function_allows(site):
     x = noise(2, 300, 200)
-    y, report = site.map(lambda a: a - a[..., :1], x, limit="100KiB", report=True)
+    with pytest.warns(UserWarning, match=r"cut along the axes \(0, 1\)"):
+        y, report = site.map(lambda a: a - a[..., :1], x, limit="100KiB", report=True)
     same(y, x - x[..., :1])
     assert report.cut_axes == (0, 1)
-    for data in (x, np.ones_like(x)):
-        with pytest.raises(vramp.OutOfMemoryError, match="halo= says which axes"):
-            site.map(lambda a: a - a[:, :1], data, limit="100KiB")
+
+
+@pytest.mark.parametrize(
+    "fn, dtype",
+    [
+        (lambda a: a - a[:, :1], "f4"),
+        (lambda a: a.cumsum(1), "i8"),
+        (lambda a: np.sort(a, 1), "u1"),
+        (lambda a: a > a.mean((1, 2), keepdims=True), "u1"),
+        (lambda a: a - np.pad(a, ((0, 0), (9, 0), (0, 0)))[:, :-9], "f8"),
+    ],
+)
+def test_a_function_of_rows_is_found_out_on_blank_data(fn, dtype):
+    with pytest.raises(vramp.OutOfMemoryError, match="halo= says which axes"):
+        vramp.map(fn, np.zeros((2, 60000, 20), dtype), limit="1MiB", device="host")
 
 
 def test_memory_maps_in_and_out(site, tmp_path):
@@ -164,6 +179,30 @@ def test_outside_the_mask_is_zero_or_untouched(site):
     same(site.map(fn, x, halo=1, mask=mask, limit="16KiB"), np.where(inside, fn(x), 0))
     out = site.map(fn, x, halo=1, mask=mask, limit="16KiB", out=np.full_like(x, 7))
     same(out, np.where(inside, fn(x), 7))
+
+
+@pytest.mark.parametrize("halo", [(0,), (0, None)])
+def test_a_mask_does_not_crop_an_axis_that_is_kept_whole(site, halo):
+    x, mask = noise(40, 30, dtype="i8"), np.zeros((40, 30), bool)
+    mask[5:30, 10:20] = True
+    same(site.map(lambda a: a.cumsum(1), x, halo=halo, mask=mask), x.cumsum(1) * mask)
+
+
+def test_axes_that_the_mask_cannot_be_matched_with_are_not_guessed():
+    x = noise(3, 40, 50)
+    with pytest.raises(ValueError, match="result has the shape .* could be"):
+        vramp.map(lambda a: np.stack([a, a, a]), x, halo=2, mask=x > 50, device="host")
+
+
+def test_a_whole_argument_may_not_be_changed(site):
+    def fn(a, shared):
+        shared *= 2
+        return a
+
+    if site.backend == "cupy":
+        pytest.skip("CuPy's arrays can neither be locked nor tell of a change")
+    with pytest.raises(ValueError, match=r"read-only|changed arrays\[1\]"):
+        site.map(fn, noise(9), vramp.whole(noise(3)))
 
 
 def test_j5_empty_masks_empty_arrays_and_one_item(site):
@@ -286,6 +325,60 @@ def test_layers_that_depend_on_the_split_get_a_warning():
     assert caught[0].filename == __file__
     with pytest.warns(UserWarning, match="GroupNorm"):
         vramp.map(torch.nn.GroupNorm(1, 2).eval(), noise(30, 2, 9), device="host")
+    with pytest.warns(UserWarning, match="wraps round"):
+        net = torch.nn.Conv1d(2, 2, 3, padding=1, padding_mode="circular")
+        vramp.map(net, noise(30, 2, 9), device="host")
+
+
+@pytest.mark.parametrize(
+    "fn, halo",
+    [
+        (smooth, None),
+        (lambda a: spread(a, (2, 2)), 1),
+        (lambda a: a / a.sum(), 5),
+        (lambda a: a > a.max() / 1.3 - a.min() * 50, 0),
+    ],
+)
+def test_a_halo_that_is_plainly_too_small_gets_a_warning(site, fn, halo):
+    x = noise(300, 300)
+    with pytest.warns(UserWarning, match="result depends on the split"):
+        site.map(fn, x, halo=halo, limit="256KiB")
+    site.map(fn, x, halo=halo)  # in one segment, all is well
+
+
+def test_one_halo_for_all_cuts_short_axes_only_if_it_must(site):
+    x = np.asfortranarray(noise(51, 51, 41, 3) + 1)
+    y, report = site.map(lambda s: s / s[..., :1], x, halo=0, limit="100KiB", report=True)
+    np.testing.assert_allclose(y, x / x[..., :1], rtol=1e-6)
+    assert report.cut_axes == (0, 1, 2)
+    same(site.map(lambda s: smooth(s[..., 1]), x, halo=1, limit="200KiB"), smooth(x[..., 1]))
+    y, report = site.map(smooth, noise(40, 30, 30), halo=1, limit="32KiB", report=True)
+    same(y, smooth(noise(40, 30, 30)))
+    assert report.cut_axes == (0, 1, 2)
+
+
+def test_a_function_that_squeezes_gets_no_needless_row_of_one(site):
+    x = noise(67, 11, 9)
+    same(site.map(lambda a: a[..., :1].squeeze(), x, report=True)[0], x[..., 0])
+
+
+def test_out_of_the_other_byte_order(site):
+    x = noise(50, 60, dtype=">i2")
+    same(site.map(smooth, x, halo=1, limit="16KiB", out=np.empty_like(x)), smooth(x))
+    same(site.iterate(lambda a: a + 1, x, rounds=2, out=x), noise(50, 60, dtype="i2") + 2)
+
+
+def test_pytorchs_named_results_keep_their_names(torch_site):
+    same(torch_site.map(lambda a: a.max(-1), noise(50, 6)).indices, noise(50, 6).argmax(-1))
+
+
+@pytest.mark.gpu("torch")
+def test_a_module_on_the_cpu_is_copied_to_the_gpu():
+    import torch
+
+    net, x = torch.nn.Linear(4, 2).double(), torch.rand(900, 4).double()
+    y, report = vramp.map(net, x, report=True)
+    assert report.device == "cuda:0" and net.weight.is_cpu and torch.allclose(y, net(x))
 
 
 @pytest.mark.gpu("torch", "cupy")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -45,6 +46,7 @@ def add(first, second):
         ((X, X), {"out": (X.copy(), X.copy())}, ValueError, r"out\[1\] has no result"),
         ((X, X.copy()), {"out": X[::-1]}, ValueError, r"out overlaps arrays\[0\]"),
         ((X, X), {"out": X}, ValueError, "only once"),
+        ((X, X), {"out": []}, ValueError, "out is empty"),
         ((X, X), {"limit": "much"}, ValueError, "limit"),
         ((X, X), {"backend": "jax"}, ValueError, "backend"),
         ((X, X), {"backend": "cupy"}, ValueError, 'cannot work on the device "host"'),
@@ -55,6 +57,20 @@ def test_the_callers_mistakes(arrays, options, kind, words):
     with pytest.raises(kind, match=words):
         vramp.map(add, *arrays, device="host", **options)
     same(X, noise(60, 8))
+
+
+def test_one_file_mapped_twice_is_an_overlap(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    given, out = (np.load(tmp_path / "x.npy", mmap_mode=mode) for mode in ("r", "r+"))
+    with pytest.raises(ValueError, match=r"out overlaps arrays\[0\]"):
+        vramp.map(abs, given[10:40], out=out[30:], device="host")
+    same(vramp.map(abs, given[:30], out=out[30:], device="host"), X[:30])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="exceptions have no notes")
+def test_a_librarys_complaint_of_shapes_is_told_what_was_given():
+    with pytest.raises(ValueError, match=r"(?s)broadcast.*arrays\[1\] \(second\) as \(5,\)"):
+        vramp.map(add, noise(90, 90), noise(90), device="host")
 
 
 def later(first, then):
@@ -116,6 +132,7 @@ def test_exceptions_arrive_intact(site, kind, where):
     if where != "progress":
         assert site.get(frame.f_locals["a"]).max() < 100  # as a debugger would
     assert calls.count(False) <= 3 and threading.active_count() <= threads + 1
+    assert not hasattr(error, "__notes__")
     assert site.replaced or vramp.stats(site.device).live_bytes == live
 
 

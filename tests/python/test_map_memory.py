@@ -76,6 +76,34 @@ def test_j4_the_other_frameworks_memory_is_counted(backend):
     assert report.details["devices"][0]["model"]["item_bytes"] == pytest.approx(24, rel=0.01)
 
 
+def test_arrays_in_cycles_do_not_pile_up(site):
+    def fn(a):
+        cycle = [a + k for k in range(30)]
+        cycle.append(cycle)
+        return cycle[3]
+
+    _, report = site.map(fn, noise(MIB), limit="16MiB", report=True)
+    assert report.peak_bytes <= 16 * MIB and report.segments < 16
+
+
+def test_a_limit_that_was_not_kept_gets_a_warning(site):
+    def fn(a, segment):
+        return a if segment.probe else five_copies(five_copies(a))
+
+    with pytest.warns(UserWarning, match="the peak was .* and the limit 1.00 MiB"):
+        site.map(fn, noise(MIB), limit="1MiB")
+
+
+@pytest.mark.parametrize("shape", [(20000, 100), (2000000,)])
+def test_a_large_fixed_cost_is_not_taken_for_growth(site, shape):
+    def fn(a):
+        site.put(np.empty(12 * MIB, "u1"))
+        return a + 1
+
+    report = site.plan(fn, noise(*shape), limit="28MiB" if site.device == "host" else "16MiB")
+    assert report.segments < 20
+
+
 def test_few_large_items_are_measured_too(site):
     _, report = site.map(five_copies, noise(12, 64 << 10), limit="4MiB", report=True)
     assert report.peak_bytes <= 4 * MIB

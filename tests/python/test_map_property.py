@@ -4,20 +4,16 @@ VRAMP_TEST_SEEDS asks for another count, and VRAMP_TEST_SEED for that seed alone
 """
 
 import math
-import os
 import random
 
-from map_support import np, same, spread
+import pytest
+from map_support import along, np, same, seeds, spread
 
 import vramp
 
+pytestmark = pytest.mark.filterwarnings("error:.*the split")  # no false alarms
+
 DTYPES = ["int16", "int32", "int64", "float32", "float64", "complex64", ">f4", ">i4"]
-
-
-def seeds(count):
-    if one := os.environ.get("VRAMP_TEST_SEED"):
-        return [int(one)]
-    return range(int(os.environ.get("VRAMP_TEST_SEEDS", count)))
 
 
 def random_view(dice, shape, dtype, *, written=False):
@@ -47,6 +43,8 @@ def compare(site, dice):
     mask = random_view(dice, shape, "int8") > 0 if count < 5 and dice.random() < 0.3 else None
 
     def fn(a, w):
+        for axis in (axis for axis, most in enumerate(reach) if most is None):
+            a = a - a[along(axis + trailing * len(channels), slice(1))]
         return spread(a, [0] * len(channels) + reach if trailing else reach) * w[lifted], w + 1
 
     native = x.astype(x.dtype.newbyteorder("="))

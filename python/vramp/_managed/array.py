@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vramp import _pool
-from vramp._errors import ArgumentError, Error
+from vramp._errors import ArgumentError, Error, clear_frames
 from vramp._library import SIZE_MAX
 from vramp._managed import export
 from vramp._managed.leases import OVERWRITE, READ, WRITE, Buffer, Hold, Lease, space_of
@@ -60,6 +60,12 @@ class _Ghost(np.ndarray):  # type: ignore[misc]
         return "<the shape of a managed array>"
 
     __str__ = __repr__
+
+
+def _locked(copy: Any) -> Any:
+    """An element of a structured array can be written to, and in a copy that would be lost."""
+    copy.flags.writeable = False
+    return copy
 
 
 def _is_basic(index: tuple[Any, ...]) -> bool:
@@ -127,7 +133,7 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
                 else value
             )
         if type(value) not in (np.ndarray, _Ghost):
-            return value.copy() if isinstance(value, np.void) else value
+            return _locked(np.array(value))[()] if isinstance(value, np.void) else value
         buffer, address = self._buffer, value.__array_interface__["data"][0]
         if type(value) is _Ghost or 0 <= address - buffer.address < buffer.nbytes:
             return ManagedArray(buffer, address, value.shape, value.strides, value.dtype)
@@ -163,13 +169,16 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
                 return value
             return value._on_host(writable=writable)
 
-        # With no view in a variable, which a traceback would keep alive.
-        return self._adopt(
-            function(
-                *[opened(value, writes_first and not i) for i, value in enumerate(args)],
-                **{key: opened(value, key in ("out", "dst")) for key, value in options.items()},
+        try:
+            return self._adopt(
+                function(
+                    *[opened(value, writes_first and not i) for i, value in enumerate(args)],
+                    **{key: opened(value, key in ("out", "dst")) for key, value in options.items()},
+                )
             )
-        )
+        except BaseException as error:
+            clear_frames(error, "numpy")  # which hold the views
+            raise
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if not copy and (dtype is None or dtype == self.dtype):
@@ -197,7 +206,11 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
         return options["out"] if isinstance(options.get("out"), ManagedArray) else result
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "base" or not hasattr(np.ndarray, name):
+        if (
+            name.startswith("_")
+            or name in ("base", "resize", "setflags")
+            or not hasattr(np.ndarray, name)
+        ):
             raise AttributeError(f"a managed array has no attribute {name!r}")
         member, writes = getattr(np.ndarray, name), name in _WRITING_MEMBERS
         if not callable(member):
@@ -206,12 +219,20 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
             member, (self, *args), options, writes_first=writes
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("flat", "real", "imag"):
+            self._apply(setattr, (self, name, value), {}, writes_first=True)
+        elif name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            raise AttributeError(f"{name!r} cannot be set on a managed array")
+
     def __getitem__(self, index: Any) -> Any:
         parts = index if isinstance(index, tuple) else (index,)
         if not _is_basic(parts):
             return self._apply(operator.getitem, (self, index), {})
         part = self._part(parts)
-        return part if part.ndim or ... in parts else part.copy()[()]
+        return part if part.ndim or ... in parts else _locked(part.copy())[()]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         parts = index if isinstance(index, tuple) else (index,)
@@ -222,7 +243,13 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
         return len(self._ghost())
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.copy()) if self.ndim < 2 else (self[i] for i in range(len(self)))
+        return iter(_locked(self.copy())) if self.ndim < 2 else (self[i] for i in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(self._apply(operator.contains, (self, value), {}))
+
+    def __bytes__(self) -> bytes:
+        return bytes(self.tobytes())
 
     def __bool__(self) -> bool:
         return bool(self._apply(bool, (self,), {}))
@@ -250,7 +277,8 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
             the default stream.
         mode: "read" keeps the CPU's copy valid; "overwrite" spares moving the old contents.
 
-        Neither end waits for the device. Do not use their arrays after the `with`.
+        Its end waits for the device only if DLPack was used on a stream that is neither of those
+        nor current. Do not use the libraries' arrays after the `with`.
         """
         if mode not in _MODES:
             raise ArgumentError(f'mode is "read", "write" or "overwrite", and not {mode!r}')
@@ -264,8 +292,8 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
         # they write, or give the CPU's pointer to a kernel.
         if not (hold := export.hold_of(self._buffer, self._first, self._end)):
             raise Error(
-                "the array is not on the device: use it within `with array.on_device():`. For the "
-                "CPU's side, use numpy.asarray(array)."
+                "the array is not on the device: use it within `with array.on_device():`, on the "
+                "same thread. For the CPU's side, use numpy.asarray(array)."
             )
         if any(stride < 0 for stride in self.strides):  # PyTorch would abort the process
             raise BufferError("a reversed view cannot be exported: flip the other library's array")
@@ -276,6 +304,7 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
         if self._buffer.space.ordinal is None:
             raise AttributeError("__cuda_array_interface__")
         hold = self._exported()
+        export.join_current(self._buffer.space, hold)
         data = (self._address if self.size else 0, False)
         return {**self._ghost().__array_interface__, "data": data, "stream": hold.stream}
 
@@ -313,7 +342,8 @@ def managed_array(
         lengths = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
     except TypeError:
         raise TypeError(f"shape is a whole number or several, and not {shape!r}") from None
-    element = np.dtype(dtype)
+    is_torchs = type(dtype).__module__ == "torch"
+    element = np.dtype(str(dtype).removeprefix("torch.") if is_torchs else dtype)
     lengths, element = lengths + element.shape, element.base
     if element.hasobject or element.kind == "T" or not element.itemsize:
         raise TypeError(f"the elements of the dtype {element} are not plain bytes")

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -65,17 +66,29 @@ def on_device(buffer: Buffer, first: int, end: int, access: int, stream: Any) ->
 
 
 def hold_of(buffer: Buffer, first: int, end: int) -> Hold | None:
-    """The latest lease of a device that covers those bytes."""
-    holds = (hold for hold in reversed(list(buffer.holds)) if hold.stream is not None)
+    """The calling thread's latest lease on the device that covers those bytes."""
+    thread = threading.get_ident()
+    holds = (h for h in reversed(list(buffer.holds)) if h.stream is not None and h.thread == thread)
     return next((h for h in holds if first == end or h.first <= first <= end <= h.end), None)
+
+
+def _join(space: Space, hold: Hold, stream: int, keeper: Any) -> None:
+    if stream != hold.stream:
+        _wait(space, stream, hold.stream)
+        hold.joined[stream] = hold.joined.get(stream) if keeper is None else keeper
+
+
+def join_current(space: Space, hold: Hold) -> None:
+    """For the CUDA array interface, whose consumer does not say which stream it will use."""
+    for handle, stream in _by_handle(_streams.current(space.ordinal or 0)).items():
+        _join(space, hold, handle, stream)
 
 
 def to_dlpack(space: Space, hold: Hold, ghost: Any, stream: int | None) -> Any:
     """NumPy makes the capsule, and so frees it in C; only the device is put right."""
-    if stream != -1 and (other := stream or _LEGACY) != hold.stream:
-        _wait(space, other, hold.stream)
+    if stream != -1:
         alive = _by_handle([*_streams.current(space.ordinal or 0), 0])
-        hold.joined[other] = alive.get(other, hold.joined.get(other))
+        _join(space, hold, stream or _LEGACY, alive.get(stream or _LEGACY))
     capsule = ghost.__dlpack__()
     tensor = _Tensor.from_address(_unwrap(capsule, b"dltensor"))
     tensor.type, tensor.ordinal = CUDA, space.ordinal

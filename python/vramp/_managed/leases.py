@@ -121,7 +121,7 @@ class Buffer:
 def _why_busy(wanted: Hold, held: Hold) -> str:
     if held.stream is None:
         return (
-            "a NumPy view or CPU tensor of the array is still alive, and holds it on the CPU. "
+            "a NumPy view of the array is alive, perhaps in a traceback, and holds it on the CPU. "
             "Delete that, or index the managed array itself: its slices hold nothing"
         )
     if wanted.stream is None:
@@ -141,9 +141,13 @@ class Lease:
         self._refuse_to_wait_for_itself()
         self._stream = None if stream is None else buffer.space.stream(stream)
         wanted = _Range(address=first, bytes=end - first, access=access)
-        self._acquire(wanted)
-        self.hold.shift = (wanted.pointer or first) - first
-        buffer.holds[self.hold] = None
+        try:
+            self._acquire(wanted)
+            self.hold.shift = (wanted.pointer or first) - first
+            buffer.holds[self.hold] = None
+        except BaseException:  # Ctrl-C is raised once the wait has succeeded
+            self.release()
+            raise
 
     def _rival(self, thread: int | None = None) -> Hold | None:
         rivals = (hold for hold in list(self._buffer.holds) if hold.conflicts(self.hold))

@@ -5,11 +5,22 @@ from collections.abc import Callable
 from typing import Any
 
 from vramp import _pool
-from vramp._errors import ArgumentError
+from vramp._errors import ArgumentError, clear_frames
 from vramp._library import SIZE_MAX
+from vramp._map import modules
+from vramp._map.order import Order
 from vramp._map.report import Report
-from vramp._map.request import Order, Request
+from vramp._map.request import Request
 from vramp._sizes import Size
+
+
+def _perform(request: Request, *, planning: bool = False) -> tuple[Any, Report]:
+    try:
+        modules.warn_of_layers(request.fn)
+        return Order(request).perform(planning=planning)
+    except BaseException as error:
+        clear_frames(error)
+        raise
 
 
 def map(
@@ -60,13 +71,13 @@ def map(
         progress=progress,
         measured=report,
     )
-    result = Order(request).perform()
+    result = _perform(request)
     return result if report else result[0]
 
 
 def _check_rounds(state: Any, rounds: Any) -> int:
     if state is None or (isinstance(state, tuple | list) and not state):
-        raise ArgumentError("state holds no array")
+        raise ArgumentError("state holds no array, and rounds need some")
     if isinstance(rounds, bool) or not hasattr(rounds, "__index__"):
         raise TypeError(f"rounds is a whole number, and not {rounds!r}")
     if not 1 <= (count := operator.index(rounds)) <= SIZE_MAX:
@@ -119,7 +130,7 @@ def iterate(
         progress=progress,
         measured=report,
     )
-    result = Order(request).perform()
+    result = _perform(request)
     return result if report else result[0]
 
 
@@ -157,4 +168,4 @@ def plan(
         out=out,
         measured=True,
     )
-    return Order(request).perform(planning=True)[1]
+    return _perform(request, planning=True)[1]

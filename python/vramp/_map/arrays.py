@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,6 +60,12 @@ def same_dtype(one: DType, other: DType) -> bool:
     return isinstance(one, np.dtype) == isinstance(other, np.dtype) and bool(one == other)
 
 
+def same_but_for_order(one: DType, other: DType) -> bool:
+    return same_dtype(one, other) or (
+        isinstance(one, np.dtype) and same_dtype(one.newbyteorder(), other)
+    )
+
+
 def stand_in(dtype: DType) -> DType:
     return dtype if isinstance(dtype, np.dtype) else np.dtype(f"i{dtype.itemsize}")
 
@@ -80,7 +87,7 @@ def check_plain(array: Any, name: str) -> None:
         raise TypeError(f"{name} has the dtype {array.dtype}, whose elements are not plain bytes")
 
 
-def accept(value: Any, name: str, advice: str = "") -> HostArray:
+def accept(value: Any, name: str, advice: str = "", *, written: bool = False) -> HostArray:
     if not is_host_array(value):
         if is_tensor(value) or hasattr(value, "__cuda_array_interface__"):
             raise TypeError(f"{name} is not in the CPU's memory, as it has to be{advice}")
@@ -89,6 +96,8 @@ def accept(value: Any, name: str, advice: str = "") -> HostArray:
         )
     check_plain(value, name)
     dtype = dtype_of(value)
+    if isinstance(value, ManagedArray):
+        return HostArray(name, value._on_host(writable=written), dtype, value)
     if not is_tensor(value):
         return HostArray(name, np.asarray(value), dtype, value)
     tensor = value.detach().resolve_conj().resolve_neg()
@@ -97,7 +106,7 @@ def accept(value: Any, name: str, advice: str = "") -> HostArray:
 
 
 def accept_out(value: Any, name: str) -> HostArray:
-    array = accept(value, name)
+    array = accept(value, name, written=True)
     data = array.data
     if not data.flags.writeable or (is_tensor(value) and (value.is_conj() or value.is_neg())):
         raise ArgumentError(f"{name} is read-only")
@@ -127,9 +136,24 @@ def are_same(one: HostArray, other: HostArray) -> bool:
     return facts(one.data) == facts(other.data) and same_dtype(one.dtype, other.dtype)
 
 
+def _in_file(data: Any) -> tuple[tuple[int, int], int, int] | None:
+    """For a view of a memory map: the file, and the bounds of its bytes there."""
+    root = data
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    if not isinstance(root, np.memmap) or not root.filename or not os.path.exists(root.filename):
+        return None
+    status, start = os.stat(root.filename), root.offset + address_of(data) - address_of(root)
+    reaches = [stride * (n - 1) for stride, n in zip(data.strides, data.shape, strict=True)]
+    first, last = (start + sum(bound(reach, 0) for reach in reaches) for bound in (min, max))
+    return (status.st_dev, status.st_ino), first, last + data.itemsize
+
+
 def overlap(one: Any, other: Any) -> bool:
-    # The bound on the work makes it err towards yes.
-    return bool(np.may_share_memory(one, other, max_work=100_000))
+    if np.may_share_memory(one, other):
+        return bool(np.may_share_memory(one, other, max_work=100_000))  # which errs towards yes
+    a, b = _in_file(one), _in_file(other)  # a file may be mapped twice
+    return bool(a and b and one.size and a[0] == b[0] and a[1] < b[2] and b[1] < a[2])
 
 
 def memory_order(shape: Sequence[int], strides: Sequence[int]) -> Shape:

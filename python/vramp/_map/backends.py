@@ -7,7 +7,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from vramp import _pool
 from vramp._errors import ArgumentError, InstallError
 from vramp._library import lib
-from vramp._map import arrays, meters
+from vramp._map import arrays, meters, modules
 from vramp._map.arrays import DType, Shape
 
 # Libraries' own words for it, in errors that are no MemoryError.
@@ -79,8 +79,14 @@ class Backend:
         return self.module.arange(start, stop, dtype="int64")
 
     def swapped(self, array: Any, dtype: DType) -> Any:
-        """In the machine's byte order, if it can use no other. The array is dense."""
-        return array
+        """With the bytes of each number reversed. The array is dense."""
+        return array.byteswap()
+
+    def guard(self, array: Any, name: str) -> Callable[[], None]:
+        """Against changes, as far as it can. The result is to be called after each use."""
+        if isinstance(array, np.ndarray):
+            array.flags.writeable = False
+        return lambda: None
 
     def permute(self, array: Any, axes: Sequence[int]) -> Any:
         return array.transpose(axes)
@@ -195,6 +201,15 @@ class Torch(Backend):
         numbers = array.reshape(-1).view(self.module.uint8).reshape(-1, _number_bytes(dtype))
         return numbers.flip(1).reshape(-1).view(array.dtype).reshape(array.shape)
 
+    def guard(self, array: Any, name: str) -> Callable[[], None]:
+        version = None if array.is_inference() else array._version
+
+        def check() -> None:
+            if version is not None and array._version != version:
+                raise ArgumentError(f"the function has changed {name}, which all segments share")
+
+        return check
+
     def permute(self, array: Any, axes: Sequence[int]) -> Any:
         return array.detach().permute(tuple(axes))
 
@@ -252,8 +267,8 @@ def _current_gpu(name: str, fn: Any) -> int:
     return int(next(homes, module.cuda.current_device()))
 
 
-def is_module(fn: object) -> bool:
-    return isinstance(fn, getattr(sys.modules.get("torch.nn"), "Module", ()))
+def implied(fn: Any, first: Any) -> str | None:
+    return "torch" if arrays.is_tensor(first) or modules.is_module(fn) else None
 
 
 def check_name(name: object) -> None:
@@ -265,8 +280,7 @@ def choose(
     name: str | None, device: _pool.Device, fn: Any, first: Any
 ) -> tuple[Backend, _pool.Pool]:
     check_name(name)
-    if name is None and (arrays.is_tensor(first) or is_module(fn)):
-        name = "torch"
+    name = name or implied(fn, first)
     if device is None and name == "numpy" or str(device) == "cpu":
         device = "host"
     elif device is None and not os.environ.get("VRAMP_DEVICE"):

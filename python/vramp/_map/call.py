@@ -12,7 +12,7 @@ import inspect
 import math
 import numbers
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +21,11 @@ import numpy as np
 from vramp import _pool, _streams
 from vramp._errors import ArgumentError, Error
 from vramp._library import lib
-from vramp._map import arrays, backends, results, structs
+from vramp._map import arrays, backends, modules, results, structs
 from vramp._map.arrays import DType, HostArray, Shape
 from vramp._map.domain import Box, Layout
 from vramp._map.results import Nest, Total
+from vramp._stats import Peak
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Signature:
     @staticmethod
     def of(fn: Any, count: int) -> "Signature":
         try:
-            found = inspect.signature(fn.forward if backends.is_module(fn) else fn).parameters
+            found = inspect.signature(fn.forward if modules.is_module(fn) else fn).parameters
         except (TypeError, ValueError):
             return Signature([], False)
         positional = [p.name for p in found.values() if p.kind <= p.POSITIONAL_OR_KEYWORD][:count]
@@ -82,6 +83,9 @@ class Site:
         self._meters = [meter for each in self._users for meter in each.meters()]
         self.is_counted = backend.replaced or bool(backend.meters())
         self.shortage: Exception | None = None  # the last
+        self.last_peak = 0
+        self.tolerated = 0  # bytes left live, for which no full collection is made
+        self._unswept = 0
 
     @functools.cached_property
     def _stream(self) -> _pool.Stream | None:
@@ -124,7 +128,7 @@ class Site:
         backend, shape, dtype = self.backend, layout.shape_in(box), layout.dtype
         array = backend.empty(tuple(shape[axis] for axis in travel), dtype)
         self._copy(backend.address(array), address, math.prod(shape) * dtype.itemsize)
-        if not getattr(dtype, "isnative", True):
+        if not getattr(dtype, "isnative", True) and backend.name != "numpy":
             array = backend.swapped(array, dtype)
         if travel != layout.memory:
             array = backend.dense(backend.permute(array, [travel.index(a) for a in layout.memory]))
@@ -136,10 +140,11 @@ class Site:
         dense = np.asarray(data.transpose(layout.memory), order="C")
         return self.load(arrays.address_of(dense), layout, box, layout.memory)
 
-    def store(self, result: Result, address: int, travel: Shape) -> None:
+    def store(self, result: Result, address: int, travel: Shape, *, swap: bool = False) -> None:
         owner, dtype = result.owner, result.dtype
         array = owner.convert(result.array, dtype) if result.total else result.array
         array = owner.dense(owner.permute(array, travel))
+        array = owner.swapped(array, dtype) if swap else array
         self._copy(address, owner.address(array), math.prod(result.shape) * dtype.itemsize)
         if owner is not self.backend:
             self.settle()  # a pinned one would be read after it is gone
@@ -179,21 +184,45 @@ class Site:
         arrays.check_plain(array, name)
         return Result(name, array, self.backend if owned else backends.on_host(array), total)
 
-    def attempt(self, work: Callable[[], None], own: structs.OwnMemory) -> str | None:
-        """Measures `work`, and gives the reason if it ran out of memory."""
-        with contextlib.ExitStack() as stack:
+    @contextlib.contextmanager
+    def _counted(self, own: structs.OwnMemory) -> Iterator[Peak]:
+        with contextlib.closing(Peak(self.pool)) as pooled, contextlib.ExitStack() as stack:
             for meter in self._meters:
                 stack.enter_context(meter(own))
+            yield pooled
+
+    def attempt(self, work: Callable[[], None], own: structs.OwnMemory) -> str | None:
+        """Measures `work`, and gives the reason if it ran out of memory."""
+        reason = None
+        with self._counted(own) as pooled:
             try:
                 work()
-                return None
             except Exception as error:
                 if not backends.is_out_of_memory(error):
                     raise
                 traceback.clear_frames(error.__traceback__)  # which hold its arrays
                 self.shortage = error
-            gc.collect()
-        return f"{type(self.shortage).__name__}: {self.shortage}".split("\n")[0].rstrip(": ")
+                reason = f"{type(error).__name__}: {error}".split("\n")[0].rstrip(": ")
+        self.last_peak = pooled.bytes + own.peak_live_bytes - own.start_live_bytes
+        kept = pooled.live_bytes - pooled.start_live_bytes + own.live_bytes - own.start_live_bytes
+        # Arrays in cycles. The collector counts objects and not bytes, and may come far too late.
+        self._unswept = max(self._unswept + kept, 0)
+        if reason or self._unswept > self.last_peak // 8:
+            self._sweep(own, thoroughly=bool(reason))
+        return reason
+
+    def _sweep(self, own: structs.OwnMemory, *, thoroughly: bool) -> None:
+        """The young objects first, since all of them take a tenth of a second beside PyTorch."""
+        for generation in (2,) if thoroughly else (1, 2):
+            after = structs.OwnMemory()
+            with self._counted(after) as pooled:
+                gc.collect(generation)
+            own.live_bytes, own.held_bytes = after.live_bytes, after.held_bytes
+            self._unswept += pooled.live_bytes - pooled.start_live_bytes
+            self._unswept += after.live_bytes - after.start_live_bytes
+            if self._unswept <= max(self.last_peak // 8, self.tolerated):
+                return
+        self._unswept = 0
 
 
 def check_alike(

@@ -1,102 +1,98 @@
 """Dask's part in `vramp.dask.map`: blocks with halos, each of which is a `vramp.map` of its own."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 import dask.array as da
 import numpy as np
 
-from vramp._errors import ArgumentError
-from vramp._map import arrays, domain, results
+from vramp._errors import ArgumentError, warn
+from vramp._map import arrays, backends, domain, modules, results
 from vramp._map.arrays import Shape, Whole
-from vramp._map.domain import Axis, Box, Domain
-from vramp._map.request import Order, Request
-from vramp._map.results import Nest
+from vramp._map.domain import Axis, Domain
+from vramp._map.modules import Modes
+from vramp._map.order import Order, Part
+from vramp._map.request import Request, check
 from vramp._map.segment import Window
+from vramp._map.trial import Outline
 
 Chunks = dict[int, Shape]  # for each axis of the domain that is cut
+T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class _Result:
-    shape: Shape
-    dtype: Any
-    axes: dict[int, int]  # for each axis that Dask cuts, the result's
+_SAMPLE_CELLS = 8
 
 
 @dataclass(frozen=True)
 class _Work:
     """What every worker gets."""
 
-    fn: Callable[..., Any]
-    wholes: dict[int, Any]  # by position among the arguments
-    options: dict[str, Any]
+    request: Request  # with no mask, and None for each array that is cut
+    modes: Modes | None
     domain: Domain  # without its mask
-    cut: Shape
-    masked: bool
-    results: tuple[_Result, ...] = ()
+    split: Shape  # its axes that Dask cuts
+    found: Outline | None = None
 
-    def order(self, blocks: Sequence[Any], cores: Sequence[slice], job_items: int) -> Order:
+    def _act(
+        self,
+        act: Callable[[Order], T],
+        blocks: Sequence[Any],
+        cores: Sequence[slice],
+        job_items: int,
+    ) -> T:
         """`blocks` ends with the mask's, if there is one."""
-        whole_core = list(self.domain.box)
-        for axis, core in zip(self.cut, cores, strict=True):
-            whole_core[axis] = core
-        box = self.domain.with_halo(tuple(whole_core))
-        inner = (
-            slice(c.start - b.start, c.stop - b.start) for c, b in zip(whole_core, box, strict=True)
-        )
-        arguments = list(blocks[: len(blocks) - self.masked])
-        for position, value in sorted(self.wholes.items()):
-            arguments.insert(position, Whole(value))
-        return Order(
-            Request(
-                fn=self.fn,
-                arguments=arguments,
-                mask=blocks[-1] if self.masked else None,
-                window=Window(tuple(part.start for part in box), tuple(inner), int(job_items)),
-                **self.options,
-            )
-        )
+        core = list(self.domain.box)
+        for axis, part in zip(self.split, cores, strict=True):
+            core[axis] = part
+        box = self.domain.with_halo(tuple(core))
+        window = Window(tuple(part.start for part in box), domain.within(core, box), int(job_items))
+        cut = tuple(i for i, axis in enumerate(self.domain.axes) if axis.cut)
+        given = iter(blocks)
+        arguments = [whole or next(given) for whole in self.request.arguments]
+        request = replace(self.request, arguments=arguments, mask=next(given, None))
+        with self.modes.applied() if self.modes else contextlib.nullcontext():
+            return act(Order(request, Part(window, cut, self.found)))
 
     def outline(
         self, blocks: Sequence[Any], cores: Sequence[slice], job_items: int
-    ) -> tuple[Nest, list[_Result]]:
-        order = self.order(blocks, cores, job_items)
-        _, found = order.outline()
-        described = []
-        for name, layout, total in zip(found.names, found.layouts, found.totals, strict=True):
-            if total:
-                raise ArgumentError(f"{name} is a total: return its terms, for Dask to reduce")
-            if not isinstance(layout.dtype, np.dtype):
-                raise TypeError(f"{name} has the dtype {layout.dtype}, which Dask's arrays lack")
-            described.append(
-                _Result(layout.shape, layout.dtype, {a: layout.axes[a] for a in self.cut})
-            )
-        return found.nest, described
+    ) -> tuple[Outline, str | None]:
+        return self._act(Order.outline, blocks, cores, job_items)
 
-    def __call__(self, job_items: int, *given: Any) -> list[Any]:
+    def compute(self, job_items: int, *given: Any) -> list[Any]:
         """`given` is the bounds of the block's core along each axis, and then the blocks."""
-        cores = [slice(*map(int, bounds[0])) for bounds in given[: len(self.cut)]]
-        returned, _ = self.order(given[len(self.cut) :], cores, job_items).perform()
-        kept: list[Any] = []
-        for value, result in zip(results.unnest(returned)[1], self.results, strict=True):
-            index, shape = [slice(None)] * len(result.shape), list(result.shape)
-            for axis, core in zip(self.cut, cores, strict=True):
-                at, before = result.axes[axis], min(core.start, self.domain.axes[axis].halo)
-                shape[at] = core.stop - core.start
-                index[at] = slice(before, before + shape[at])
-            part = np.asarray(value)[tuple(index)] if np.ndim(value) == len(shape) else value
-            if part.shape != tuple(shape) or part.dtype != result.dtype:
-                raise ArgumentError(
-                    f"result {len(kept)} has the shape {part.shape} and dtype {part.dtype} in one "
-                    f"block, but by the first call {tuple(shape)} and {result.dtype}"
-                )
-            kept.append(part)
+        cores = [slice(*map(int, bounds[0])) for bounds in given[: len(self.split)]]
+        returned, _ = self._act(Order.perform, given[len(self.split) :], cores, job_items)
+        assert self.found
+        kept = []
+        for value, layout in zip(results.unnest(returned)[1], self.found.layouts, strict=True):
+            index = [slice(None)] * value.ndim
+            for axis, core in zip(self.split, cores, strict=True):
+                before = min(core.start, self.domain.axes[axis].halo)
+                index[layout.axes[axis]] = slice(before, before + core.stop - core.start)
+            kept.append(value[tuple(index)])
         return kept
+
+
+def _check_results(found: Outline) -> None:
+    for name, layout, total in zip(found.names, found.layouts, found.totals, strict=True):
+        if total:
+            raise ArgumentError(f"{name} is a total: return its terms, for Dask to reduce")
+        if not isinstance(layout.dtype, np.dtype):
+            raise TypeError(f"{name} has the dtype {layout.dtype}, which Dask's arrays lack")
+
+
+def _fixed(whole: Whole) -> Whole:
+    """As it is now, since the work is done later."""
+    value = whole.value
+    if dask.is_dask_collection(value):
+        return Whole(value.compute())
+    if arrays.is_tensor(value):
+        return Whole(value.detach().clone())
+    return Whole(value.copy()) if arrays.is_host_array(value) else whole
 
 
 def _lazy(value: Any, name: str) -> Any:
@@ -130,14 +126,20 @@ def _fitted(sizes: Shape, axis: Axis) -> Shape:
 def _choose_chunks(first: Any, where: Domain, wanted: Any) -> Chunks:
     places = {i: where.index_in(first.ndim, i) for i, axis in enumerate(where.axes) if axis.cut}
     own = first.chunks if isinstance(first, da.Array) else None
-    if wanted is not None or own is None:
-        if wanted is None or isinstance(wanted, str):
-            wanted = tuple(
-                wanted or "auto" if at in places.values() else -1 for at in range(first.ndim)
-            )
-        own = da.core.normalize_chunks(wanted, first.shape, dtype=first.dtype, previous_chunks=own)
-    chunks = {i: _fitted(own[at], where.axes[i]) for i, at in places.items()}
-    return {i: sizes for i, sizes in chunks.items() if len(sizes) > 1}
+    if wanted is None and own is None or isinstance(wanted, str):
+        wanted = {at: wanted or "auto" for at in places.values()}
+    if isinstance(wanted, dict):
+        wanted = [wanted.get(at, wanted.get(at - first.ndim)) for at in range(first.ndim)]
+    if isinstance(wanted, tuple | list) and len(wanted) == first.ndim:
+        kept = [own[at] if own and at in places.values() else -1 for at in range(first.ndim)]
+        wanted = tuple(old if new is None else new for new, old in zip(wanted, kept, strict=True))
+    sizes = (
+        first.chunks
+        if wanted is None
+        else da.core.normalize_chunks(wanted, first.shape, dtype=first.dtype, previous_chunks=own)
+    )
+    chunks = {i: _fitted(sizes[at], where.axes[i]) for i, at in places.items()}
+    return {i: each for i, each in chunks.items() if len(each) > 1}
 
 
 def _in_blocks(array: Any, where: Domain, chunks: Chunks) -> Any:
@@ -156,11 +158,9 @@ def _with_halos(array: Any, where: Domain, chunks: Chunks) -> Any:
 
 
 def _sample(blocks: Sequence[Any], where: Domain, cut: Shape) -> tuple[list[Any], list[slice]]:
-    """A corner that is just large enough to be cut along the same axes."""
-    core: Box = tuple(
-        slice(0, min(16 * axis.align if axis.halo else 4 * axis.align, axis.length))
-        if i in cut
-        else slice(0, axis.length)
+    """A corner, and its core."""
+    core = tuple(
+        slice(0, min(_SAMPLE_CELLS * axis.align, axis.length) if i in cut else axis.length)
         for i, axis in enumerate(where.axes)
     )
     box, parts = where.with_halo(core), []
@@ -174,12 +174,10 @@ def _pick(number: int, block: list[Any]) -> Any:
     return block[number]
 
 
-def _perform(work: _Work, job_items: int, *given: Any) -> list[Any]:
-    return work(job_items, *given)
-
-
-def _assemble(work: _Work, blocks: Sequence[Any], chunks: Chunks, job_items: Any) -> list[Any]:
-    where, cut = work.domain, work.cut
+def _assemble(
+    work: _Work, found: Outline, blocks: Sequence[Any], chunks: Chunks, job_items: Any
+) -> list[Any]:
+    where, cut = work.domain, work.split
     # One key for all blocks, so that a model's weights go to each worker once.
     pairs: list[Any] = [dask.delayed(work, traverse=False), None, job_items, None]
     for axis, sizes in chunks.items():
@@ -192,7 +190,7 @@ def _assemble(work: _Work, blocks: Sequence[Any], chunks: Chunks, job_items: Any
     grid = tuple(f"axis {axis}" for axis in cut)
     nothing = np.empty((0,) * len(cut), object)
     done = da.blockwise(
-        _perform,
+        _Work.compute,
         grid,
         *pairs,
         concatenate=True,
@@ -201,8 +199,8 @@ def _assemble(work: _Work, blocks: Sequence[Any], chunks: Chunks, job_items: Any
         token="vramp-map",
     )
     assembled = []
-    for number, result in enumerate(work.results):
-        places = {at: axis for axis, at in result.axes.items()}
+    for number, result in enumerate(found.layouts):
+        places = {result.axes[axis]: axis for axis in cut}
         index = [
             f"axis {places[at]}" if at in places else f"new {at}" for at in range(len(result.shape))
         ]
@@ -221,42 +219,39 @@ def _assemble(work: _Work, blocks: Sequence[Any], chunks: Chunks, job_items: Any
     return assembled
 
 
-def spread(
-    fn: Callable[..., Any],
-    given: Sequence[Any],
-    halo: Any,
-    mask: Any,
-    align: Any,
-    chunks: Any,
-    options: dict[str, Any],
-) -> Any:
-    wholes = {i: each.value for i, each in enumerate(given) if isinstance(each, Whole)}
-    for i, value in wholes.items():
-        wholes[i] = value.compute() if dask.is_dask_collection(value) else value
-    lazy = {i: _lazy(each, f"arrays[{i}]") for i, each in enumerate(given) if i not in wholes}
-    mask = None if mask is None else _lazy(mask, "mask")
-    stand_ins = [_stand_in(lazy[i]) if i in lazy else Whole(None) for i in range(len(given))]
-    checked = Request(fn=fn, arguments=stand_ins, halo=halo, align=align, **options)
-    shape_alone = (
-        None
-        if mask is None
-        else np.broadcast_to(domain.read_mask(np.zeros(1, mask.dtype)), mask.shape)
-    )
-    where = Order(replace(checked, mask=shape_alone)).domain
-    sizes = _choose_chunks(next(iter(lazy.values())), where, chunks)
-    blocks = [_in_blocks(array, where, sizes) for array in lazy.values()]
-    job_items: Any = 0 if mask is not None else where.count_items()
+def _find_domain(request: Request, lazy: Sequence[Any], mask: Any) -> Domain:
+    """By the checks of `vramp.map`, on arrays that have just the shapes and dtypes."""
+    stand_ins = map(_stand_in, lazy)
+    arguments = [whole or next(stand_ins) for whole in request.arguments]
     if mask is not None:
-        blocks.append(
-            _in_blocks(mask.reshape(where.shape), where, sizes).map_blocks(
-                domain.read_mask, meta=np.empty((0,) * len(where.shape), bool)
-            )
-        )
-        job_items = blocks[-1].sum()
-    options = {**options, "halo": halo, "align": align}
-    work = _Work(fn, wholes, options, replace(where, mask=None), tuple(sizes), mask is not None)
-    first = dask.delayed(_Work.outline)(
-        dask.delayed(work, traverse=False), *_sample(blocks, where, work.cut), job_items
+        mask = np.broadcast_to(domain.read_mask(np.zeros(1, mask.dtype)), mask.shape)
+    return check(replace(request, arguments=arguments, mask=mask)).ways[0]
+
+
+def spread(request: Request, chunks: Any) -> Any:
+    given, mask = request.arguments, None if request.mask is None else _lazy(request.mask, "mask")
+    to_cut = {i: each for i, each in enumerate(given) if not isinstance(each, Whole)}
+    lazy = [_lazy(each, f"arrays[{i}]") for i, each in to_cut.items()]
+    request = replace(
+        request,
+        arguments=[None if i in to_cut else _fixed(each) for i, each in enumerate(given)],
+        mask=None,
+        backend=request.backend or backends.implied(request.fn, next(iter(to_cut.values()), None)),
     )
-    (nest, found), job_items = dask.compute(first, job_items)
-    return nest.fill(_assemble(replace(work, results=tuple(found)), blocks, sizes, int(job_items)))
+    where = _find_domain(request, lazy, mask)
+    modules.warn_of_layers(request.fn)
+    sizes = _choose_chunks(lazy[0], where, chunks)
+    blocks = [_in_blocks(array, where, sizes) for array in lazy]
+    if mask is not None:
+        mask = _in_blocks(mask.reshape(where.shape), where, sizes)
+        blocks.append(mask.map_blocks(domain.read_mask, meta=np.empty((0,) * mask.ndim, bool)))
+    job_items = where.count_items() if mask is None else blocks[-1].sum()
+    work = _Work(request, Modes.now(), replace(where, mask=None), tuple(sizes))
+    sample = _sample(blocks, where, work.split)
+    first = dask.delayed(_Work.outline)(dask.delayed(work, traverse=False), *sample, job_items)
+    (found, complaint), job_items = dask.compute(first, job_items)
+    _check_results(found)
+    if complaint:
+        warn(complaint)
+    work = replace(work, found=found)
+    return found.nest.fill(_assemble(work, found, blocks, sizes, int(job_items)))

@@ -17,6 +17,9 @@ MOST_AXES = 4  # of a job
 # With more planes than this, the rows that are staged get too short for the copy engine.
 _MOST_PLANES = 8192
 
+# An axis up to this long is likely to hold echoes or channels, and is cut only if need be.
+_SHORT = 32
+
 # A slice for each of the domain's axes.
 Box = tuple[slice, ...]
 
@@ -55,6 +58,9 @@ class Domain:
     def box(self) -> Box:
         return tuple(slice(0, axis.length) for axis in self.axes)
 
+    def cut_axes(self, ndim: int) -> Shape:
+        return tuple(self.index_in(ndim, i) for i, axis in enumerate(self.axes) if axis.cut)
+
     def count_items(self) -> int:
         return math.prod(self.shape) if self.mask is None else int(np.count_nonzero(self.mask))
 
@@ -71,6 +77,12 @@ class Domain:
         empty = 0 in self.shape
         axes = (replace(a, cut=i in longest and not empty) for i, a in enumerate(self.axes))
         return replace(self, axes=tuple(axes))
+
+
+def within(inner: Sequence[slice], box: Box) -> Box:
+    """As an index into the box."""
+    pairs = zip(inner, box, strict=True)
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in pairs)
 
 
 NOWHERE = Domain((), False, None)  # of an array that is not cut
@@ -139,8 +151,8 @@ def _common_axes(inputs: Sequence[HostArray]) -> int:
     return max([*agree, False].index(False), 1)
 
 
-def read(inputs: Sequence[HostArray], halo: Any, mask: Any, align: Any) -> Domain:
-    """With neither a halo nor a mask, only the first axis is cut."""
+def read(inputs: Sequence[HostArray], halo: Any, mask: Any, align: Any) -> list[Domain]:
+    """The ways to cut, each with more axes than the one before."""
     mask = None if mask is None else read_mask(mask)
     first, least = inputs[0], min(inputs, key=lambda array: array.data.ndim)
     halos: list[int | None]
@@ -173,13 +185,18 @@ def read(inputs: Sequence[HostArray], halo: Any, mask: Any, align: Any) -> Domai
             "mask's axes are the arrays' first, or with halo=(..., ) their last."
         )
     _check_lengths(domain, inputs)
-    plain = halo is None and mask is None
-    domain = domain.cutting([0] if plain else [i for i, n in enumerate(halos) if n is not None])
-    if len(domain.split) > MOST_AXES:
+    allowed = [i for i, reach in enumerate(halos) if reach is not None]
+    choices = [allowed]
+    if mask is None and halo is None:
+        choices = [allowed[: count + 1] for count in allowed]
+    elif mask is None and not _is_sequence(halo):
+        choices.insert(0, [i for i in allowed if lengths[i] > _SHORT] or allowed)
+    ways = list({way.split: way for way in map(domain.cutting, choices)}.values())
+    if len(ways[0].split) > MOST_AXES:
         raise ArgumentError(
             f"mask has the shape {given_shape}: at most {MOST_AXES} axes may be longer than 1"
         )
-    return domain
+    return ways
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class _Line:
         self._ask(self._callbacks.release_cache)
 
     def after_round(self, *_: object) -> bool:
-        return bool(self._ask(self._callbacks.enough))
+        return self._ask(self._callbacks.enough) is True  # being abandoned is no success
 
     def progress(self, _: object, pointer: Any) -> int:
         now, tell = pointer.contents, self._callbacks.progress

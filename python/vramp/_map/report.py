@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vramp._map import structs
-from vramp._map.call import Site
 from vramp._map.job import Job
+from vramp._map.task import Task
 from vramp._sizes import size_text
 
 
@@ -34,7 +34,8 @@ class Report:
         return self.text
 
 
-def read(job: Job, site: Site, cut_axes: tuple[int, ...], whole_bytes: int, *, ran: bool) -> Report:
+def read(job: Job, task: Task, whole_bytes: int, *, ran: bool) -> Report:
+    site, cut_axes = task.site, task.cut_axes
     details = json.loads(job.report(structs.FORMAT_JSON))
     (device,) = details["devices"]
     backend = site.backend

@@ -69,7 +69,7 @@ def unnest(value: Any) -> tuple[Nest, list[Any]]:
     if not isinstance(value, tuple | list):
         return Nest(None, (0,)), [value]
     plain = list if isinstance(value, list) else tuple
-    kind = type(value) if hasattr(value, "_fields") else plain
+    kind = type(value) if hasattr(value, "_fields") or hasattr(value, "n_fields") else plain
     return Nest(kind, tuple(range(len(value)))), list(value)
 
 

@@ -1,5 +1,6 @@
 """A task as a C job: its description, and the callback for a segment."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from ctypes import c_size_t, c_ssize_t, pointer
@@ -39,7 +40,7 @@ def _probe_items(items: int, rounds: int, item_bytes: int, *, on_gpu: bool) -> i
     """A hundredth of the work, or in a small job enough to see past an allocator's rounding. A GPU
     takes hardly longer for that than for one item."""
     enough = min((4 << 20) // max(item_bytes, 1), items if on_gpu else items // 32)
-    return max(min(items * rounds // 100, items), enough, min(items // 8, 64), 1)
+    return max(min(items * rounds // 100, items), enough, min(items // 8, 64), 2)
 
 
 class Run:
@@ -66,7 +67,8 @@ class Run:
             if i is None:
                 inputs.append(self._add(structs.INPUT, array, layout))
             else:
-                written[i] = self._add(structs.STATE, self._targets[i] or array, layout)
+                state = self._targets[i] or array
+                written[i] = self._add(structs.STATE, state, replace(layout, dtype=state.dtype))
                 inputs.append(written[i])
         totals = (self._totals[k : k + 1] for k in range(len(self._totals)))
         for i, (layout, total) in enumerate(
@@ -76,7 +78,7 @@ class Run:
                 place = HostArray(self._found.names[i], next(totals), layout.dtype, None)
                 written[i] = self._add(total.role, place, layout)
             elif i not in written and (target := self._targets[i]):
-                written[i] = self._add(structs.OUTPUT, target, layout)
+                written[i] = self._add(structs.OUTPUT, target, replace(layout, dtype=target.dtype))
         return inputs, [written[i] for i in range(len(written))]
 
     def _add(self, role: int, array: HostArray, layout: Layout) -> _Field:
@@ -123,7 +125,7 @@ class Run:
         *,
         hasty: bool,
     ) -> Job:
-        """If `hasty`, a job that fits many times over is not probed."""
+        """If `hasty`, a job that fits the device many times over is not probed."""
         domain, site = self._task.domain, self._task.site
         axes = [domain.axes[axis] for axis in self._order]
         items, mask = math.prod(axis.length for axis in axes), None
@@ -159,9 +161,12 @@ class Run:
             and 8 * most * math.prod(options.shape[: len(axes)]) < self._task.room
         ):
             options.cost = pointer(structs.Model(item_bytes=self._found.most_item_bytes))
-        enough = (lambda: bool(until(*self.totals))) if until else None
+        enough = functools.partial(self._is_enough, until) if until else None
         callbacks = Callbacks(self._segment, site.release_caches, progress, enough, site.settle)
         return Job(site.pool, options, callbacks, (self, mask))
+
+    def _is_enough(self, until: Callable[..., object]) -> bool:
+        return bool(until(*self.totals))
 
     def _box(self, origin: Any, extent: Any) -> Box:
         box = list(self._task.domain.box)
@@ -172,7 +177,7 @@ class Run:
     def _segment(self, segment: structs.Segment) -> str | None:
         site = self._task.site
         site.follow(segment.stream)
-        reason = site.attempt(lambda: self._compute(segment), segment.own.contents)
+        reason = site.attempt(functools.partial(self._compute, segment), segment.own.contents)
         site.lead(segment.stream)
         self.begun |= not reason and not segment.probe
         return reason
@@ -187,20 +192,26 @@ class Run:
             visit,
         )
         check_alike(nest, found, self._found.nest, self._found.totals)
-        for result, field in zip(found, self._results, strict=True):
-            self._check(result, field.layout, box)
+        for result, field, layout in zip(found, self._results, self._found.layouts, strict=True):
+            self._check(result, layout, box)
             pointers = segment.next if field.role == structs.STATE else segment.arrays
-            site.store(result, field.address(pointers), field.travel)
+            swap = not arrays.same_dtype(result.dtype, field.layout.dtype)
+            site.store(result, field.address(pointers), field.travel, swap=swap)
 
     def _check(self, result: Result, layout: Layout, box: Box) -> None:
         if result.shape != layout.shape_in(box):
-            first = self._task.inputs[0].name
+            first, squeezed = self._task.inputs[0].name, len(result.shape) < len(layout.shape)
+            advice = (
+                "A segment may have a length of 1, so do not squeeze all axes."
+                if squeezed
+                else "If the function pools or strides, give align=."
+            )
             raise ArgumentError(
                 f"{result.name} has the shape {result.shape}, for a segment of {first} of the "
                 f"shape {self._task.layouts[0].shape_in(box)}. Going by the first call, it should "
-                f"be {layout.shape_in(box)}. If the function pools or strides, give align=."
+                f"be {layout.shape_in(box)}. {advice}"
             )
-        if not arrays.same_dtype(result.dtype, layout.dtype):
+        if not arrays.same_but_for_order(result.dtype, layout.dtype):
             raise TypeError(
                 f"{result.name} has the dtype {result.dtype}, but in the first call {layout.dtype}"
             )

@@ -18,17 +18,19 @@ from vramp._map.trial import Outline
 def read_out(out: Any) -> dict[Any, HostArray]:
     """By the result's position, or its key."""
     nest, values = results.unnest(out)
+    if not values:
+        raise ArgumentError("out is empty: give it the arrays that are to be filled")
     named = zip(nest.keys, values, nest.names("out"), strict=True)
     return {key: arrays.accept_out(value, name) for key, value, name in named if value is not None}
 
 
-def _check_fit(array: HostArray, layout: Layout, name: str, dtype: Any) -> None:
+def _check_fit(array: HostArray, layout: Layout, name: str) -> None:
     if array.data.shape != layout.shape:
         raise ArgumentError(
             f"{array.name} has the shape {array.data.shape}, but {name} has {layout.shape}"
         )
-    if not arrays.same_dtype(dtype, layout.dtype):
-        raise TypeError(f"{array.name} has the dtype {dtype}, but {name} has {layout.dtype}")
+    if not arrays.same_but_for_order(array.dtype, layout.dtype):
+        raise TypeError(f"{array.name} has the dtype {array.dtype}, but {name} has {layout.dtype}")
 
 
 def _check_state(task: Task, found: Outline, count: int) -> None:
@@ -38,7 +40,7 @@ def _check_state(task: Task, found: Outline, count: int) -> None:
             "of the new state. Totals come after them."
         )
     for i, (state, layout) in enumerate(zip(task.inputs[:count], found.layouts, strict=False)):
-        _check_fit(state, layout, found.names[i], state.dtype)
+        _check_fit(state, layout, found.names[i])
         if layout.axes != task.layouts[i].axes:
             raise ArgumentError(f"{found.names[i]} has its axes in another order than {state.name}")
 
@@ -55,7 +57,7 @@ def _match(given: dict[Any, HostArray], found: Outline) -> list[HostArray | None
             raise ArgumentError(
                 f"{array.name} is for {found.names[i]}, which is a total: give None"
             )
-        _check_fit(array, found.layouts[i], found.names[i], array.dtype)
+        _check_fit(array, found.layouts[i], found.names[i])
     return [given.get(key) for key in keys]
 
 

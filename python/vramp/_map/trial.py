@@ -1,5 +1,6 @@
 """The first calls, on a few items. They tell what the function returns, and so what the job is."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,6 @@ from vramp._map.domain import MOST_AXES, Box, Domain, Layout
 from vramp._map.results import Nest, Total
 from vramp._map.segment import Visit
 from vramp._map.task import Task
-from vramp._stats import peak
 
 # The cells of its core along each axis, best all different so that axes can be told apart; and how
 # many times its arrays must fit in the memory, since nothing is known yet of what else it needs.
@@ -36,8 +36,16 @@ class Outline:
     def names(self) -> list[str]:
         return self.nest.names("result")
 
+    def fitted(self, task: Task) -> "Outline":
+        """For another block of the same work."""
+        domain, layouts = task.domain, []
+        for layout in self.layouts:
+            axes = {axis: layout.axes[axis] for axis in domain.split}
+            layouts.append(replace(layout, shape=layout.shape_in(domain.box), axes=axes))
+        return replace(self, layouts=layouts)
 
-def _middle(domain: Domain) -> list[int]:
+
+def middle_of(domain: Domain) -> list[int]:
     """An item near the middle."""
     mask, middle = domain.mask, [length // 2 for length in domain.shape]
     if mask is None or not mask.size or mask[tuple(middle)]:
@@ -49,7 +57,7 @@ def _middle(domain: Domain) -> list[int]:
     return middle
 
 
-def _sample(domain: Domain, middle: Sequence[int], cells: Sequence[int]) -> Visit:
+def sample(domain: Domain, middle: Sequence[int], cells: Sequence[int]) -> Visit:
     core, counts = list(domain.box), iter(cells)
     for i, axis in enumerate(domain.axes):
         if axis.cut:
@@ -59,22 +67,21 @@ def _sample(domain: Domain, middle: Sequence[int], cells: Sequence[int]) -> Visi
     return Visit(domain.with_halo(tuple(core)), tuple(core))
 
 
-def _call(
+def _work(task: Task, visit: Visit, look: Callable[..., T], parts: Any, seen: list[T]) -> None:
+    loaded = map(task.site.upload, parts, task.layouts, [visit.box] * len(parts))
+    seen.append(look(*task.call(list(loaded), visit)))
+
+
+def call(
     task: Task,
     visit: Visit,
     look: Callable[[Nest, list[Result]], T],
     parts: Any = None,
-    own: structs.OwnMemory | None = None,
 ) -> T:
     """Only `look` sees the results, so that they are freed while memory is being counted."""
     seen: list[T] = []
-
-    def work() -> None:
-        data = parts or task.parts(visit.box)
-        loaded = map(task.site.upload, data, task.layouts, [visit.box] * len(data))
-        seen.append(look(*task.call(list(loaded), visit)))
-
-    if reason := task.site.attempt(work, own or structs.OwnMemory()):
+    work = functools.partial(_work, task, visit, look, parts or task.parts(visit.box), seen)
+    if reason := task.site.attempt(work, structs.OwnMemory()):
         raise OutOfMemoryError(
             f"the job does not fit on {task.site.pool.name}: its smallest segment, of "
             f"{task.bytes_in(visit.box)} bytes in arrays, ran out of memory; {reason}"
@@ -83,17 +90,12 @@ def _call(
 
 
 def _measured_call(task: Task, visit: Visit) -> Outline:
-    own = structs.OwnMemory()
-    with peak(task.site.pool.name) as pooled:
-        found = _call(task, visit, _describe, own=own)
-    # What it keeps, such as a library's workspace, it will not take again.
-    passing = own.peak_live_bytes - own.live_bytes + pooled.peak_live_bytes - pooled.live_bytes
-    return replace(
-        found, most_item_bytes=max(passing, 0) / math.prod(_extents(task.domain, visit.box))
-    )
+    found = call(task, visit, _describe)
+    items = math.prod(extents(task.domain, visit.box))
+    return replace(found, most_item_bytes=task.site.last_peak / items)
 
 
-def _extents(domain: Domain, box: Box) -> tuple[int, ...]:
+def extents(domain: Domain, box: Box) -> tuple[int, ...]:
     return tuple(box[axis].stop - box[axis].start for axis in domain.split)
 
 
@@ -108,7 +110,7 @@ def _first_call(task: Task, middle: Sequence[int]) -> tuple[Visit, Outline]:
     def too_large(visit: Visit, share: int) -> bool:
         return task.bytes_in(visit.box) > task.room // share
 
-    least = _sample(task.domain, middle, [1] * MOST_AXES)
+    least = sample(task.domain, middle, [1] * MOST_AXES)
     if too_large(least, 1):
         raise OutOfMemoryError(
             f"the job does not fit on {task.site.pool.name}: its smallest segment needs "
@@ -116,7 +118,7 @@ def _first_call(task: Task, middle: Sequence[int]) -> tuple[Visit, Outline]:
             f"{task.room} bytes"
         )
     for cells, share in _FIRST_SAMPLES:
-        visit = _sample(task.domain, middle, cells)
+        visit = sample(task.domain, middle, cells)
         if not too_large(visit, share) and visit.box != least.box:
             try:
                 return visit, _measured_call(task, visit)
@@ -149,68 +151,30 @@ def _refuse(task: Task, visit: Visit, name: str, shape: Sequence[int]) -> Argume
 
 def outline(task: Task) -> Outline:
     domain = task.domain
-    visit, first = _first_call(task, _middle(domain))
-    extents = _extents(domain, visit.box)
-    choices = [list(results.placements(layout.shape, extents)) for layout in first.layouts]
+    visit, first = _first_call(task, middle_of(domain))
+    lengths = extents(domain, visit.box)
+    choices = [list(results.placements(layout.shape, lengths)) for layout in first.layouts]
     if any(len(each) > 1 for each in choices) and all(choices):
         other = _other_than(domain, visit)
 
         def narrow(nest: Nest, found: list[Result]) -> None:
             check_alike(nest, found, first.nest, first.totals)
             for each, result in zip(choices, found, strict=True):
-                still = set(results.placements(result.shape, _extents(domain, other.box)))
+                still = set(results.placements(result.shape, extents(domain, other.box)))
                 each[:] = [axes for axes in each if axes in still]
 
-        _call(task, other, narrow)
+        call(task, other, narrow)
     layouts = []
     for name, layout, each in zip(first.names, first.layouts, choices, strict=True):
         if not each:
             raise _refuse(task, visit, name, layout.shape)
         usual = tuple(domain.index_in(len(layout.shape), axis) for axis in domain.split)
+        if len(each) > 1 and usual not in each:
+            raise ArgumentError(
+                f"{name} has the shape {layout.shape} for a sample, in which the mask's axes could "
+                f"be {each[0]} or {each[1]}. Put new axes on the side where the mask has none."
+            )
         axes = dict(zip(domain.split, usual if usual in each else each[0], strict=True))
         placed = replace(layout, axes=axes).following(task.order)  # the device transposes faster
         layouts.append(replace(placed, shape=placed.shape_in(domain.box)))
     return replace(first, layouts=layouts)
-
-
-def _varied(part: Any) -> Any:
-    """A function of a row cannot be told from one of an item where all items are alike."""
-    if part.dtype.kind not in "fc" or part.size < 2 or np.any(part != part.flat[0]):
-        return part
-    return part + np.linspace(0, 1, part.size, dtype=part.dtype).reshape(part.shape)
-
-
-def acts_on_items(task: Task, found: Outline) -> bool:
-    """Whether, in a sample, results stay the same when the axes after the first are cut too."""
-    domain, site = task.domain, task.site
-    box = _sample(domain, _middle(domain), (3, 3, 3, 3)).box
-    parts = [_varied(part) for part in task.parts(box)]
-
-    def compute(inner: Box) -> list[Any]:
-        cut = [
-            part[layout.index(shift(inner))]
-            for part, layout in zip(parts, task.layouts, strict=True)
-        ]
-        return _call(task, Visit(inner, inner), lambda _, each: list(map(site.download, each)), cut)
-
-    def shift(inner: Box) -> Box:
-        return tuple(
-            slice(a.start - b.start, a.stop - b.start) for a, b in zip(inner, box, strict=True)
-        )
-
-    together = compute(box)
-    for axis in (axis for axis in domain.split if axis):
-        step = domain.axes[axis].align
-        for start in range(box[axis].start, box[axis].stop, step):
-            inner = (*box[:axis], slice(start, min(start + step, box[axis].stop)), *box[axis + 1 :])
-            for layout, alone, full in zip(found.layouts, compute(inner), together, strict=True):
-                if not _close(alone, full[layout.index(shift(inner))]):
-                    return False
-    return True
-
-
-def _close(one: Any, other: Any) -> bool:
-    if one.shape != other.shape or one.dtype.kind not in "fc":
-        return bool(np.array_equal(one, other))
-    rounding = math.sqrt(np.finfo(one.dtype).eps) / 8
-    return bool(np.allclose(one, other, rtol=rounding, atol=0, equal_nan=True))
