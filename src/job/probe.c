@@ -112,12 +112,20 @@ static bool learn(prober *p, const vr_usage *usage, vramp_probe_report *probe)
     return true;
 }
 
+/* A compiler or an autotuner takes much more the first time that it meets a shape. */
+static bool may_be_spike(const vr_station *station, const vramp_probe_report *probe)
+{
+    size_t expected = vr_model_predict(&station->cost.model, probe->items);
+    return station->job->options.probe_items && probe->peak_bytes > station->budget / 16 &&
+           probe->peak_bytes - probe->peak_bytes / 5 > expected;
+}
+
 /* *fitted is false if memory was short, which is no failure. */
 static vramp_status try_sample(prober *p, const vr_piece *piece, bool *fitted)
 {
     vr_station *station = p->station;
     vramp_job *job = station->job;
-    for (;;) {
+    for (bool again = false;; again = true) {
         VR_TRY(vr_job_check(job));
         VR_TRY(vr_station_look(station));
         /* One sample cannot tell a fixed cost from one that grows. */
@@ -139,7 +147,8 @@ static vramp_status try_sample(prober *p, const vr_piece *piece, bool *fitted)
         vramp_probe_report probe = {
             sizeof probe, status, piece->size, usage.peak, 0, usage.kept, vr_seconds() - start};
         vr_job_lock(job);
-        bool learnt = status == VRAMP_OK && learn(p, &usage, &probe);
+        bool learnt = status == VRAMP_OK && (again || !may_be_spike(station, &probe)) &&
+                      learn(p, &usage, &probe);
         if (station->report.probes < VR_MOST_PROBES)
             station->probes[station->report.probes++] = probe;
         vr_job_unlock(job);

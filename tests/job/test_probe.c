@@ -100,6 +100,28 @@ static void samples_grow_to_a_segments_size_but_not_past_the_limit(void **state)
     }
 }
 
+static vramp_status tune_for_each_new_size(const vramp_segment *s)
+{
+    static size_t last;
+    void *block = NULL;
+    if (s->probe && s->items != last)
+        VR_TRY(vramp_pool_alloc(s->pool, 20 * MIB, &block));
+    last = s->items;
+    return vramp_pool_free(s->pool, block);
+}
+
+static void a_spike_at_the_first_sight_of_a_size_is_no_cost(void **state)
+{
+    (void)state;
+    begin_relay(ITEMS);
+    t.cost = *COST(0, 100);
+    t.before = tune_for_each_new_size;
+    t.options.probe_items = ITEMS / 10;
+    t.options.limit_bytes = 8 * MIB;
+    OK(run_trial());
+    REQUIRE(MODEL.fixed_bytes == 0 && MODEL.item_bytes == 100);
+}
+
 static void a_given_cost_replaces_the_probes(void **state)
 {
     (void)state;
@@ -250,6 +272,7 @@ int main(void)
         TRIAL(a_small_job_just_runs_and_says_so),
         TRIAL(probe_items_has_any_job_probed),
         TRIAL(samples_grow_to_a_segments_size_but_not_past_the_limit),
+        TRIAL(a_spike_at_the_first_sight_of_a_size_is_no_cost),
         TRIAL(a_given_cost_replaces_the_probes),
         TRIAL(probing_is_done_once),
         TRIAL(j2_probes_change_nothing_and_leave_nothing),

@@ -226,6 +226,11 @@ def test_work_of_three_times_the_card_beside_a_full_cache(backend):
     from conftest import Site
 
     site, x = Site(backend, "cuda"), noise(1 << 24)
+    import torch
+
+    torch.cuda.empty_cache()  # of other tests
+    vramp.trim()
+    site.map(abs, x[:9])
     card = vramp.stats("cuda").limit_bytes
     each = 3 * card // x.nbytes
 

@@ -63,7 +63,7 @@ def _accept(value: Any, name: str) -> HostArray | Whole:
         return (
             Whole(arrays.accept(value.value, name)) if arrays.is_host_array(value.value) else value
         )
-    array = arrays.accept(value, name, _advice(value))
+    array = arrays.accept(value, name, "" if arrays.is_host_array(value) else _advice(value))
     if not array.data.ndim:
         raise ArgumentError(f"{name} has the shape (), and cannot be cut{_advice(None)}")
     return array
