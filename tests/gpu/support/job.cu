@@ -52,7 +52,14 @@ Job::~Job()
 
 void Job::add(vramp_role role, void *data, size_t element_bytes, size_t channels, uint64_t flags)
 {
-    arrays.push_back({sizeof(vramp_array), role, data, element_bytes, channels, 0, flags, nullptr});
+    vramp_array array{};
+    array.struct_size = sizeof array;
+    array.role = role;
+    array.data = data;
+    array.element_bytes = element_bytes;
+    array.channels = channels;
+    array.flags = flags;
+    arrays.push_back(array);
 }
 
 void Job::share_with(const Pool &pool)
