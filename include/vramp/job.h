@@ -189,6 +189,9 @@ typedef void (*vramp_release_fn)(void *context, size_t device_index);
 /* The callback takes no memory but the pool's and its `own`, so the device's free bytes are not
  * sampled, and another program's doings cannot be taken for the callback's. */
 #define VRAMP_JOB_NO_SAMPLING 32U
+/* For a callback that plans or compiles for each shape: cuts lie on a grid, with at most two
+ * extents along an axis. It has no effect if packed, or with a mask, max_extent or segments. */
+#define VRAMP_JOB_FEW_SHAPES 64U
 
 typedef struct vramp_job_options {
     size_t struct_size;

@@ -4,7 +4,7 @@
 
 #define KNOWN_FLAGS                                                                                \
     (VRAMP_JOB_PACKED | VRAMP_JOB_NO_POSITIONS | VRAMP_JOB_UNMANAGED | VRAMP_JOB_KEEP_PARTIAL |    \
-     VRAMP_JOB_POISON | VRAMP_JOB_NO_SAMPLING)
+     VRAMP_JOB_POISON | VRAMP_JOB_NO_SAMPLING | VRAMP_JOB_FEW_SHAPES)
 
 /* Below this, no sum of two coordinates can wrap. */
 #define MOST_POSITIONS ((size_t)1 << 62)
@@ -47,6 +47,7 @@ vramp_status vr_domain_init(vr_domain *domain, const vramp_job_options *options)
     vr_grid *shown = &domain->shown;
     domain->first_axis = (unsigned)(VR_AXES - options->dimensions);
     domain->packed = domain->flat = options->flags & VRAMP_JOB_PACKED;
+    domain->tiled = options->flags & VRAMP_JOB_FEW_SHAPES && !domain->packed && !options->mask;
     domain->max_items = options->max_items ? options->max_items : SIZE_MAX;
     domain->segments = options->segments;
     for (unsigned axis = 0; axis < VR_AXES; axis++) {
@@ -65,6 +66,7 @@ vramp_status vr_domain_init(vr_domain *domain, const vramp_job_options *options)
         domain->cuttable[axis] = !(options->uncut_axes >> theirs & 1);
         if (options->max_extent[theirs])
             domain->max_extent[axis] = options->max_extent[theirs];
+        domain->tiled &= !options->max_extent[theirs];
         domain->has_halo |= shown->halo[axis] != 0;
         domain->flat &= !shown->halo[axis] && domain->cuttable[axis] && align == 1 &&
                         !options->max_extent[theirs];

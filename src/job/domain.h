@@ -11,7 +11,7 @@ typedef struct vr_domain {
     vr_grid grid;
     vr_grid shown;       /* the user's shape, without the mask */
     unsigned first_axis; /* the user's axis 0 */
-    bool packed, flat, has_halo;
+    bool packed, flat, tiled, has_halo;
     bool cuttable[VR_AXES];
     size_t max_items, max_extent[VR_AXES]; /* SIZE_MAX: none */
     size_t align[VR_AXES];                 /* 1: none */

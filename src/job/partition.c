@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/sized.h"
+#include "job/tiles.h"
 
 #define NO_AXIS VR_AXES
 
@@ -69,6 +70,11 @@ bool vr_partition_keeps_whole(const vr_domain *domain, const vr_piece *piece, si
     return count <= 1 && fits(domain, piece, domain->max_items);
 }
 
+double vr_partition_row_cost(double row)
+{
+    return ROW_ITEMS / row < MOST_ROW_COST ? ROW_ITEMS / row : MOST_ROW_COST;
+}
+
 /* What a cut costs, as a share of the piece: the halo that it adds or the shorter rows that it
  * makes, and the imbalance of having to fall between two cells. Outer axes win ties. */
 static double cut_cost(const vr_domain *domain, const vr_piece *piece, unsigned axis, double share)
@@ -80,7 +86,7 @@ static double cut_cost(const vr_domain *domain, const vr_piece *piece, unsigned 
     double error = (domain->grid.mask ? 0.25 : miss < 0 ? -miss : miss) / ideal;
     double row = (double)vr_box_volume_from(&piece->core, axis);
     double halo = 2 * (double)domain->grid.halo[axis] / extent + 0.5 / row;
-    double rows = ROW_ITEMS / row < MOST_ROW_COST ? ROW_ITEMS / row : MOST_ROW_COST;
+    double rows = vr_partition_row_cost(row);
     return (halo > rows ? halo : rows) + (error > FAIR_ERROR ? error : 0);
 }
 
@@ -320,6 +326,11 @@ vramp_status vr_partition(const vr_domain *domain, const vr_piece *piece, size_t
     attempt a = {.domain = domain, .cap = vr_min(cap, domain->max_items), .pieces = pieces};
     if (!fits(domain, piece, a.cap))
         VR_TRY(check_hope(&a, *piece, least_cap));
+    if (domain->tiled && count <= 1) {
+        VR_TRY(vr_tiles_cut(domain, piece, a.cap, pieces));
+        if (pieces->count)
+            return VRAMP_OK;
+    }
     /* Where a box's size is what binds, equal items would mean far more pieces. */
     a.by_volume = domain->grid.mask && (!domain->packed || overlong_axis(domain, piece) != NO_AXIS);
     size_t least = vr_divide_up(a.by_volume ? piece->core_items : piece->size, vr_max(a.cap, 1));

@@ -31,6 +31,9 @@ bool vr_partition_cut(const vr_domain *domain, const vr_piece *piece, size_t par
  * there can be. False if that still breaks the limits. */
 bool vr_partition_sample(const vr_domain *domain, vr_piece *piece, size_t size);
 
+/* What gathering rows of so many items adds to the work, as a share of it. */
+double vr_partition_row_cost(double row);
+
 /* Roughly the share of a piece of this size that is core; 0 if there is no such piece. */
 double vr_partition_yield(const vr_domain *domain, size_t size);
 

@@ -169,7 +169,7 @@ void draw_domain(vramp_job_options *o, size_t most_positions)
         o->uncut_axes |= (unsigned)(uncut && one_in(2)) << a;
         o->align[a] = aligned ? below(5) : 0;
     }
-    o->flags = one_in(2) ? VRAMP_JOB_PACKED : 0;
+    o->flags = one_in(2) ? VRAMP_JOB_PACKED : one_in(2) ? VRAMP_JOB_FEW_SHAPES : 0;
     add_mask(o, one_in(30) ? MASK_EMPTY : one_in(8) ? MASK_SPARSE : (mask_kind)below(3));
 }
 

@@ -260,10 +260,53 @@ static void j6_more_than_2_to_the_32_positions_are_split(void **state)
     REQUIRE(seen.count == 2 && seen.least == (size_t)1 << 39);
 }
 
+static int note_extents(void *extents, const vramp_segment *s)
+{
+    for (size_t a = 0; a < o.dimensions; a++)
+        ((bool(*)[1024])extents)[a][s->extent[a] - 1] = true;
+    return 0;
+}
+
+static void tile_at_random(void)
+{
+    free_scratch();
+    o = (vramp_job_options){.dimensions = 3};
+    for (size_t a = 0; a < 3; a++) {
+        o.shape[a] = 128 + below(896);
+        o.halo[a] = below(5);
+    }
+    o.max_items = volume(&o, o.shape) / (1 + up_to(200));
+    OK(split());
+    size_t count = seen.count, items = seen.core_items + seen.halo_items;
+    o.flags = VRAMP_JOB_FEW_SHAPES;
+    OK(split());
+    REQUIRE(seen.core_items == volume(&o, o.shape) && seen.count <= 2 * count);
+    REQUIRE(seen.core_items + seen.halo_items <= items + items / 16);
+    bool extents[3][1024] = {{false}};
+    OK(vramp_partition_walk(&o, note_extents, extents));
+    for (size_t a = 0; a < 3; a++) {
+        size_t kinds = 0;
+        for (size_t i = 0; i < 1024; i++)
+            kinds += extents[a][i];
+        assert_in_range(kinds, 1, 2);
+    }
+    size_t row = 1024;
+    while (!extents[2][row - 1])
+        row--;
+    REQUIRE(row % 8 == 0 || row < 40 || row == o.shape[2]);
+}
+
+static void few_shapes_are_few_and_cost_little(void **state)
+{
+    (void)state;
+    for_each_seed(200, tile_at_random);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(random_domains_split_within_their_limits, name_failed_seed),
+        cmocka_unit_test_teardown(few_shapes_are_few_and_cost_little, name_failed_seed),
         cmocka_unit_test(packed_with_no_halo_takes_the_fewest_segments),
         cmocka_unit_test(forced_counts_are_exact_and_balanced_by_items),
         cmocka_unit_test(with_a_halo_pieces_are_compact_and_balanced),

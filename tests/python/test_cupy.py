@@ -163,7 +163,7 @@ def test_the_pool_is_told_of_a_capture(fake, monkeypatch, fails):
             return graph
 
     pool = _pool.of("host")
-    monkeypatch.setattr(pool, "stream", lambda handle: _pool.Stream(pool, handle))
+    monkeypatch.setattr(pool, "stream", lambda handle: _pool.Stream(pool.device, handle))
     vramp.cupy._watch_captures(types.SimpleNamespace(Stream=Stream))
     vramp.alloc(MIB, device="host").free()
     stream, graph = Stream(2), None

@@ -81,7 +81,7 @@ def check_plain(array: Any, name: str) -> None:
     if is_tensor(array):
         if str(array.layout) != "torch.strided" or array.is_quantized or array.is_nested:
             raise TypeError(f"{name} is a sparse, quantized or nested tensor: make it a dense one")
-    elif isinstance(array, np.ma.MaskedArray):
+    elif isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError(f"{name} is a masked array: use its .filled(), and give vramp a mask=")
     elif array.dtype.hasobject or array.dtype.kind == "T" or not array.dtype.itemsize:
         raise TypeError(f"{name} has the dtype {array.dtype}, whose elements are not plain bytes")

@@ -149,7 +149,7 @@ class Run:
             rounds=rounds,
             limit_bytes=limit,
             safety=0.9 if wary else 1.0,
-            flags=structs.JOB_NO_SAMPLING if site.is_counted else 0,
+            flags=structs.JOB_FEW_SHAPES | (structs.JOB_NO_SAMPLING if site.is_counted else 0),
             probe_items=_probe_items(items, rounds, item_bytes, on_gpu=on_gpu),
             call_bytes=CALL_BYTES,
         )

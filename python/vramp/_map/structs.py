@@ -17,7 +17,7 @@ from vramp._library import OUT, STATUS, Sized, declare, each
 
 INPUT, OUTPUT, STATE, SUM, MIN, MAX = 1, 2, 3, 5, 6, 7
 ARRAY_OVERWRITTEN, ARRAY_ONE_TOTAL = 0x40000, 0x80000
-JOB_NO_SAMPLING = 32
+JOB_NO_SAMPLING, JOB_FEW_SHAPES = 32, 64
 FORMAT_TEXT, FORMAT_JSON = 0, 1
 
 Axes = c_size_t * 4
