@@ -14,8 +14,17 @@ from map_support import noise, np, same, smooth
 
 import vramp
 
+numpy_writes = pytest.mark.skipif(
+    not np.from_dlpack(np.zeros(1)).flags.writeable, reason="this NumPy takes DLPack as read-only"
+)
 
-@pytest.fixture(params=["host", pytest.param("cuda", marks=pytest.mark.gpu("cupy"))])
+
+@pytest.fixture(
+    params=[
+        pytest.param("host", marks=numpy_writes),
+        pytest.param("cuda", marks=pytest.mark.gpu("cupy")),
+    ]
+)
 def device(request):
     return request.param
 
@@ -262,6 +271,7 @@ def bad_timing():
         b.sum()
 
 
+@numpy_writes
 def test_bad_timing_never_kills_the_interpreter(fresh):
     assert "Exception" not in fresh(bad_timing, timeout=50).stderr
 

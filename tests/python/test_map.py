@@ -346,6 +346,15 @@ def test_a_halo_that_is_plainly_too_small_gets_a_warning(site, fn, halo):
     site.map(fn, x, halo=halo)  # in one segment, all is well
 
 
+def test_what_is_left_outside_the_mask_raises_no_alarm():
+    x = noise(90, 80)
+
+    def fn(a, segment):
+        return np.where(segment.core_mask, a, np.float32(a.size * 100))
+
+    same(vramp.map(fn, x, mask=x > 50, limit="64KiB", device="host"), x * (x > 50))
+
+
 def test_one_halo_for_all_cuts_short_axes_only_if_it_must(site):
     x = np.asfortranarray(noise(51, 51, 41, 3) + 1)
     y, report = site.map(lambda s: s / s[..., :1], x, halo=0, limit="100KiB", report=True)

@@ -30,7 +30,11 @@ def _core_values(task: Task, found: trial.Outline, visit: Visit, core: Box) -> l
             return None  # the run will say so
         if not isinstance(layout.dtype, np.dtype) and layout.dtype.is_floating_point:
             result = replace(result, total=Sum)  # which makes it float32
-        return task.site.download(result)[layout.index(within(core, visit.box))]
+        values = task.site.download(result)[layout.index(within(core, visit.box))]
+        if (mask := task.domain.mask) is None:
+            return values
+        lengths = [n if at in layout.axes.values() else 1 for at, n in enumerate(values.shape)]
+        return values[np.broadcast_to(mask[core].reshape(lengths), values.shape)]
 
     def look(nest: Nest, each: list[Result]) -> list[Any]:
         return list(map(fetch, each, found.layouts)) if nest == found.nest else []
