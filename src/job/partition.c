@@ -211,7 +211,7 @@ static vramp_status divide(attempt *a, vr_piece piece, size_t count)
     count = vr_min(count, most_pieces(domain, &piece));
     /* By volume, a part where the mask is thin needs fewer pieces than it was given. */
     bool may_stop = a->by_volume && !domain->segments;
-    if (count == 1 || may_stop) {
+    if (count <= 1 || may_stop) {
         vr_piece_measure(domain, &piece);
         if (fits(domain, &piece, a->cap)) {
             if (!vr_vector_room(a->pieces, 1))
@@ -222,7 +222,7 @@ static vramp_status divide(attempt *a, vr_piece piece, size_t count)
     }
     unsigned overlong = overlong_axis(domain, &piece);
     size_t whole = overlong == NO_AXIS ? count : slabs_needed(domain, &piece, overlong);
-    if (count == 1 || !cut(domain, &piece, whole / 2, whole, a->by_volume, halves)) {
+    if (count <= 1 || !cut(domain, &piece, whole / 2, whole, a->by_volume, halves)) {
         a->misfit = piece;
         return VRAMP_ERROR_OVER_LIMIT;
     }
