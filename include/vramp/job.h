@@ -237,8 +237,9 @@ typedef struct vramp_job_options {
      * or to the size of a segment if that is less. */
     size_t probe_items;
     vramp_release_fn release_cache;
-    /* A callback's overhead, as the bytes that could be copied in that time. It is weighed against
-     * making segments smaller so that more of them can stay on the device between rounds. */
+    /* A callback's overhead, as the bytes that could be copied in that time. Smaller segments get
+     * more buffers, so that calls run ahead of the device; and it is weighed against making them
+     * smaller so that more can stay on the device between rounds. */
     size_t call_bytes;
 } vramp_job_options;
 

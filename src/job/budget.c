@@ -99,12 +99,30 @@ bool vr_station_tolerates(const vr_station *station, size_t cap, size_t larger_c
                       vr_partition_yield(domain, vr_min(larger_cap, domain->max_items));
 }
 
+/* Where a segment is done in little more than a call's overhead, the device runs dry whenever the
+ * host is late. More frames let the callback run ahead, if they cost segments next to nothing. */
+static void deepen(vr_station *station)
+{
+    const vramp_job *job = station->job;
+    size_t least = station->cap - station->cap / 20;
+    if (vr_fields_bytes(&job->fields, station->cap) > job->options.call_bytes)
+        return;
+    for (; station->depth < VR_MOST_FRAMES; station->depth++) {
+        size_t cap = vr_station_capacity(station, station->usable, station->depth + 1);
+        if (cap < least)
+            return;
+        station->cap = cap;
+    }
+}
+
 void vr_station_choose(vr_station *station, bool alone)
 {
     size_t one = vr_station_capacity(station, alone ? station->budget : station->usable, 1);
     size_t two = vr_station_capacity(station, station->usable, 2);
     station->depth = !alone && vr_station_tolerates(station, two, one) ? 2 : 1;
     station->cap = station->depth == 2 ? two : one;
+    if (station->depth == 2 && station->job->options.call_bytes)
+        deepen(station);
     station->stale = false;
 }
 

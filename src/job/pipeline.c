@@ -5,6 +5,8 @@
  * chosen anew, and it starts again from the tasks that are left. */
 #include "job/state.h"
 
+_Static_assert(VR_MOST_FRAMES <= VR_COUNT(((vr_worker *)NULL)->queue), "a task for each is posted");
+
 typedef struct pipeline {
     vr_station *station;
     bool frugal; /* one task alone, in a frame of its own size: it has run out of memory before */

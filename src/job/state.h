@@ -16,8 +16,9 @@
 #include "job/transfer.h"
 #include "job/watch.h"
 
-/* One loading, one computing and one storing. */
-#define VR_FLIGHTS 3
+/* With two frames, one flight is loading, one computing and one storing. */
+#define VR_MOST_FRAMES 4
+#define VR_FLIGHTS (2 * VR_MOST_FRAMES - 1)
 #define VR_MOST_PROBES 24
 #define VR_MOST_DOUBTS 8
 
@@ -117,13 +118,13 @@ struct vr_station {
     size_t own_bytes;      /* live in the pool */
     size_t live_before;    /* by others, when callbacks had kept nothing */
     size_t shadowed_items; /* for which the host is known to have room */
-    vr_frame whole, frames[2];
+    vr_frame whole, frames[VR_MOST_FRAMES];
     size_t frame_items; /* 0: there are none */
     vramp_peak *peak;
     vr_own own;
 
     /* How it streams its tasks now. */
-    size_t depth; /* frames in use: 2 overlap the stages */
+    size_t depth; /* frames in use: 2 overlap the stages, and more let callbacks run ahead */
     size_t cap;
     size_t planned_capacity; /* with one frame, by the first estimate */
     vr_ceiling ceiling;

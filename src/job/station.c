@@ -191,8 +191,8 @@ void vr_frame_free(vr_station *station, vr_frame *frame)
 
 void vr_station_free_frames(vr_station *station)
 {
-    vr_frame_free(station, &station->frames[0]);
-    vr_frame_free(station, &station->frames[1]);
+    for (size_t i = 0; i < VR_MOST_FRAMES; i++)
+        vr_frame_free(station, &station->frames[i]);
     station->frame_items = 0;
 }
 

@@ -302,6 +302,20 @@ static void j4_memory_outside_the_pool_is_counted(void **state)
     }
 }
 
+static void small_segments_of_a_slow_callback_get_more_frames(void **state)
+{
+    (void)state;
+    for (size_t frames = 2; frames <= 4; frames += 2) {
+        begin_costly(1000);
+        t.options.limit_bytes = 8 * MIB;
+        t.options.call_bytes = frames == 4 ? MIB : KIB;
+        OK(run_trial());
+        vramp_job_device_report d = DEVICE_REPORT(0);
+        assert_int_equal(d.peak_bytes, d.predicted_peak_bytes);
+        assert_int_equal(d.peak_bytes / (ITEMS / REPORT.segments), 1000 + 8 * frames);
+    }
+}
+
 static void j8_side_inputs_are_split_and_budgeted(void **state)
 {
     (void)state;
@@ -401,6 +415,7 @@ int main(void)
         TRIAL(j3_not_one_item_fits_with_its_halo),
         TRIAL(j3_retries_are_bounded),
         TRIAL(j4_memory_outside_the_pool_is_counted),
+        TRIAL(small_segments_of_a_slow_callback_get_more_frames),
         TRIAL(j8_side_inputs_are_split_and_budgeted),
         TRIAL(unequal_devices_share_by_their_own_budgets),
         TRIAL(a_device_too_small_for_any_item_is_left_out),

@@ -62,7 +62,8 @@ static void draw_limits(size_t item_bytes)
     if (one_in(2))
         o->max_items = items;
     if (one_in(2)) {
-        t.cost = *COST(below(1000), (double)below(40));
+        t.cost = *COST(below(1000), (double)below(one_in(3) ? 20000 : 40));
+        o->call_bytes = one_in(2) ? MIB : 0;
         o->cost = &t.cost;
         item_bytes += (size_t)t.cost.item_bytes;
     }

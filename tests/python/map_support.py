@@ -18,6 +18,15 @@ def noise(*shape, dtype="float32", seed=0):
     return (np.random.default_rng(seed).random(shape) * 100).astype(dtype)
 
 
+def hold_back(stream):
+    """Keeps either framework's stream busy for some tens of milliseconds."""
+    import torch
+
+    handle = stream.ptr if hasattr(stream, "ptr") else stream.cuda_stream
+    with torch.cuda.stream(torch.cuda.ExternalStream(handle)):
+        torch.cuda._sleep(100_000_000)
+
+
 def along(axis, part):
     return (*[slice(None)] * axis, part)
 

@@ -6,11 +6,10 @@ import os
 import pickle
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from map_support import noise, np, same, smooth
+from map_support import hold_back, noise, np, same, smooth
 
 import vramp
 
@@ -183,26 +182,27 @@ def test_m1_a_view_keeps_the_array_on_the_cpu(device):
         assert float(there(a).sum()) == 100
 
 
-def test_m1_another_thread_waits_or_gives_up(device):
-    a, entered = vramp.managed_array(100, device=device, timeout=0.6), threading.Event()
+@pytest.mark.parametrize("timeout", [100, 0.3])
+def test_m1_another_thread_waits_or_gives_up(device, timeout):
+    a = vramp.managed_array(100, device=device, timeout=timeout)
+    entered, given_up = threading.Event(), threading.Event()
 
-    def hold(seconds):
+    def hold():
         with a.on_device():
             entered.set()
-            time.sleep(seconds)
+            given_up.wait(0.3 if timeout > 1 else 100)
             there(a)[:] += 1
 
-    for seconds in (0.25, 1.5):
-        entered.clear()
-        thread = threading.Thread(target=hold, args=(seconds,))
-        thread.start()
-        entered.wait()
-        if seconds < 1:
-            assert a[0] == 1
-        else:
-            with pytest.raises(vramp.BusyError, match="after 0.6 s: in another thread"):
-                a[0]
+    thread = threading.Thread(target=hold)
+    thread.start()
+    entered.wait()
+    if timeout < 1:
+        with pytest.raises(vramp.BusyError, match="after 0.3 s: in another thread"):
+            a[0]
+        given_up.set()
         thread.join()
+    assert a[0] == 1
+    thread.join()
 
 
 def test_outside_the_with_dlpack_is_refused(device):
@@ -314,7 +314,7 @@ def test_slow_work_on_a_frameworks_stream_is_waited_for(name, told, protocol):
     import cupy
     import torch
 
-    a = filled(np.arange(1 << 24, dtype="i4"), "cuda")
+    a = filled(np.arange(1 << 20, dtype="i4"), "cuda")
     stream = torch.cuda.Stream() if name == "torch" else cupy.cuda.Stream(non_blocking=True)
     using = torch.cuda.stream(stream) if name == "torch" else stream
 
@@ -323,8 +323,9 @@ def test_slow_work_on_a_frameworks_stream_is_waited_for(name, told, protocol):
             theirs = (torch if name == "torch" else cupy).from_dlpack(a)
         else:
             theirs = torch.as_tensor(a, device="cuda") if name == "torch" else cupy.asarray(a)
-        for _ in range(600):
-            theirs += 1
+        theirs += 1  # compiles it
+        hold_back(stream)
+        theirs += 1
 
     if told == "current":
         with using, a.on_device():
@@ -332,7 +333,7 @@ def test_slow_work_on_a_frameworks_stream_is_waited_for(name, told, protocol):
     else:
         with a.on_device(stream if told == "given" else None), using:
             work()
-    same(a, np.arange(1 << 24) + 600)
+    same(a, np.arange(1 << 20) + 2)
 
 
 @pytest.mark.gpu("cupy")

@@ -8,7 +8,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from map_support import noise, np, same, smooth, spread
+from map_support import hold_back, noise, np, same, smooth, spread
 
 import vramp
 
@@ -401,15 +401,11 @@ def test_slow_work_on_the_callers_stream_is_waited_for(backend):
 
     def slow(a, segment):
         assert segment.stream == stream
-        for _ in range(200):
-            a += 1
-        return a
+        hold_back(stream)
+        return a + 1
 
-    wanted = x.copy()
-    for _ in range(200):
-        wanted += 1
     with cuda.stream(stream) if backend == "torch" else stream:
-        same(site.map(slow, x, limit="16MiB"), wanted)
+        same(site.map(slow, x, limit="16MiB"), x + 1)
 
 
 def test_progress(site, capsys):
