@@ -1,6 +1,7 @@
 """Blocks that Python code owns."""
 
 import gc
+from collections.abc import Callable
 from ctypes import c_void_p
 from typing import NoReturn
 
@@ -11,6 +12,15 @@ from vramp._sizes import Size, as_bytes
 
 # PyTorch and CuPy promise this alignment. It holds while all who share the pool round to it.
 GRAIN = 512
+
+
+def patiently(allocate: Callable[[], int]) -> int:
+    """Tries again once the arrays in reference cycles are gone."""
+    try:
+        return allocate()
+    except OutOfMemoryError:
+        gc.collect()
+    return allocate()
 
 
 def take(pool: _pool.Pool, nbytes: int, stream: _pool.Stream | None = None) -> int:
@@ -25,11 +35,7 @@ def take(pool: _pool.Pool, nbytes: int, stream: _pool.Stream | None = None) -> i
             lib.vramp_pool_alloc_async(pool.handle, rounded, stream.wrapper, address)
         return address.value or 0
 
-    try:
-        return attempt()
-    except OutOfMemoryError:
-        gc.collect()  # arrays in reference cycles
-    return attempt()
+    return patiently(attempt)
 
 
 class Block:

@@ -49,6 +49,7 @@ class Pool:
         self.stream = functools.lru_cache(maxsize=256)(functools.partial(Stream, self.device))
         info = self.info()
         self.name: str = info.name.decode()
+        self.ordinal: int | None = None if self.name == "host" else info.ordinal
         self.total_bytes: int = info.total_bytes
 
     def info(self) -> DeviceInfo:

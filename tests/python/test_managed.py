@@ -166,7 +166,7 @@ def test_m1_a_view_keeps_the_array_on_the_cpu(device):
     a = vramp.managed_array(100, device=device)
     for hold in (np.asarray, lambda v: np.asarray(v)[3:].reshape(1, -1)):
         view = hold(a)
-        with pytest.raises(vramp.BusyError, match="NumPy view"), a.on_device():
+        with pytest.raises(vramp.BusyError, match="^a NumPy view"), a.on_device():
             pass
         view[...] = 1
         del view
@@ -231,7 +231,8 @@ def test_m2_system_calls_work_on_views(device, tmp_path):
     with a.on_device():
         there(a)[:] = 7
     a.tofile(tmp_path / "a")
-    a[:] = 0
+    with a.on_device():
+        there(a)[:] = 0
     with open(tmp_path / "a", "rb", buffering=0) as file:
         assert file.readinto(np.asarray(a)) == a.size
     assert a.min() == 7

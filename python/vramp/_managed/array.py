@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vramp import _pool
+from vramp import _elements, _pool
 from vramp._errors import ArgumentError, Error, clear_frames
 from vramp._library import SIZE_MAX
 from vramp._managed import export
@@ -90,11 +90,7 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
     ) -> None:
         self._buffer, self._address = buffer, address
         self._shape, self._strides, self._dtype = shape, strides, dtype
-        reaches = [stride * (length - 1) for stride, length in zip(strides, shape, strict=True)]
-        self._first = self._end = address
-        if self.size:
-            self._first += sum(reach for reach in reaches if reach < 0)
-            self._end += sum(reach for reach in reaches if reach > 0) + dtype.itemsize
+        self._first, self._end = _elements.bounds(address, shape, strides, dtype.itemsize)
 
     shape = property(lambda self: self._shape)
     strides = property(lambda self: self._strides)
@@ -315,7 +311,7 @@ class ManagedArray(np.lib.mixins.NDArrayOperatorsMixin):  # type: ignore[misc]
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         space, hold, wanted = self._buffer.space, self._exported(), options.get("dl_device")
         if space.ordinal is None:
-            return self._ghost(hold.shift or 0).__dlpack__(**options)
+            return self._ghost(hold.shift).__dlpack__(**options)
         if options.get("copy") or (wanted and tuple(wanted) != self.__dlpack_device__()):
             raise BufferError(
                 f"within on_device(), the array is given only as it is, on {space.name}"
@@ -345,7 +341,7 @@ def managed_array(
     is_torchs = type(dtype).__module__ == "torch"
     element = np.dtype(str(dtype).removeprefix("torch.") if is_torchs else dtype)
     lengths, element = lengths + element.shape, element.base
-    if element.hasobject or element.kind == "T" or not element.itemsize:
+    if not _elements.are_plain(element):
         raise TypeError(f"the elements of the dtype {element} are not plain bytes")
     if min(lengths, default=0) < 0:
         raise ArgumentError(f"the shape {lengths} has a negative length")

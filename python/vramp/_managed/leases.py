@@ -13,8 +13,8 @@ from ctypes import POINTER, c_char_p, c_double, c_int, c_size_t, c_uint64, c_voi
 from dataclasses import dataclass, field
 from typing import Any
 
-from vramp import _pool
-from vramp._errors import BusyError, Error, OutOfMemoryError
+from vramp import _block, _pool
+from vramp._errors import BusyError, Error
 from vramp._library import OUT, STATUS, Sized, declare, each, lib
 
 READ, WRITE, OVERWRITE = 1, 3, 4
@@ -58,8 +58,7 @@ class Space:
     """All the buffers of one device. It lasts as long as the process."""
 
     def __init__(self, pool: _pool.Pool) -> None:
-        self.name = pool.name
-        self.ordinal = None if pool.name == "host" else int(pool.info().ordinal)
+        self.name, self.ordinal = pool.name, pool.ordinal
         device = c_void_p(pool.device)
         if self.ordinal is None:
             # One that never evicts: a tensor that outlives its lease would crash the process.
@@ -83,7 +82,7 @@ class Hold:
     end: int
     writes: bool
     stream: int | None  # None: the CPU's
-    shift: int | None = None  # from the buffer's addresses to the ones to use; None until acquired
+    shift: int = 0  # from the buffer's addresses to the ones to use
     thread: int = field(default_factory=threading.get_ident)
     joined: dict[int, Any] = field(default_factory=dict)  # other streams, and what keeps each alive
 
@@ -104,11 +103,8 @@ class Buffer:
         self.space, self.nbytes, self.timeout = space, max(nbytes, 1), timeout
         self.holds: dict[Hold, None] = {}
         self._address = c_void_p()
-        try:
-            lib.vramp_managed_alloc(space.handle, self.nbytes, b"managed_array", self._address)
-        except OutOfMemoryError:
-            gc.collect()
-            lib.vramp_managed_alloc(space.handle, self.nbytes, b"managed_array", self._address)
+        arguments = space.handle, self.nbytes, b"managed_array", self._address
+        _block.patiently(lambda: lib.vramp_managed_alloc(*arguments))
         self.address = self._address.value or 0
 
     # The default, since globals are gone when the interpreter exits.

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from vramp import _elements
 from vramp._errors import ArgumentError
 from vramp._managed.array import ManagedArray
 
@@ -83,7 +84,7 @@ def check_plain(array: Any, name: str) -> None:
             raise TypeError(f"{name} is a sparse, quantized or nested tensor: make it a dense one")
     elif isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError(f"{name} is a masked array: use its .filled(), and give vramp a mask=")
-    elif array.dtype.hasobject or array.dtype.kind == "T" or not array.dtype.itemsize:
+    elif not _elements.are_plain(array.dtype):
         raise TypeError(f"{name} has the dtype {array.dtype}, whose elements are not plain bytes")
 
 
@@ -144,9 +145,8 @@ def _in_file(data: Any) -> tuple[tuple[int, int], int, int] | None:
     if not isinstance(root, np.memmap) or not root.filename or not os.path.exists(root.filename):
         return None
     status, start = os.stat(root.filename), root.offset + address_of(data) - address_of(root)
-    reaches = [stride * (n - 1) for stride, n in zip(data.strides, data.shape, strict=True)]
-    first, last = (start + sum(bound(reach, 0) for reach in reaches) for bound in (min, max))
-    return (status.st_dev, status.st_ino), first, last + data.itemsize
+    first, end = _elements.bounds(start, data.shape, data.strides, data.itemsize)
+    return (status.st_dev, status.st_ino), first, end
 
 
 def overlap(one: Any, other: Any) -> bool:

@@ -279,7 +279,6 @@ def check_name(name: object) -> None:
 def choose(
     name: str | None, device: _pool.Device, fn: Any, first: Any
 ) -> tuple[Backend, _pool.Pool]:
-    check_name(name)
     name = name or implied(fn, first)
     if device is None and name == "numpy" or str(device) == "cpu":
         device = "host"
@@ -289,8 +288,7 @@ def choose(
         name = name or _for_a_gpu()
         device = _current_gpu(name, fn)
     pool = _pool.of(device)
-    ordinal = None if pool.name == "host" else int(pool.info().ordinal)
-    name = name or ("numpy" if ordinal is None else _for_a_gpu())
-    if name == ("cupy" if ordinal is None else "numpy"):
+    name = name or ("numpy" if pool.ordinal is None else _for_a_gpu())
+    if name == ("cupy" if pool.ordinal is None else "numpy"):
         raise ArgumentError(f'the backend "{name}" cannot work on the device "{pool.name}"')
-    return _KINDS[name](_import(name), ordinal), pool
+    return _KINDS[name](_import(name), pool.ordinal), pool

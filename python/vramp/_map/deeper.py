@@ -1,5 +1,5 @@
-"""With no halo, only the first axis is known to be safe to cut. If one of its rows does not fit,
-samples are asked about the others. They can refute, but not prove."""
+"""The ways to cut more axes, if nothing fits. With no halo, only the first axis is known to be safe
+to cut, so samples are asked about the others. They can refute, but not prove."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,10 +20,10 @@ def _noise(part: Any) -> Any:
     """A function of a row cannot be told from one of an item where the items are alike."""
     if part.dtype.kind not in "biufc":
         return part
-    values = np.random.default_rng(0).random(part.shape)
-    return {"b": values > 0.5, "i": values * 100, "u": values * 100}.get(
-        part.dtype.kind, values
-    ).astype(part.dtype)
+    values, kind = np.random.default_rng(0).random(part.shape), part.dtype.kind
+    if kind in "iu":
+        values *= 100
+    return values > 0.5 if kind == "b" else values.astype(part.dtype)
 
 
 def _close(one: Any, other: Any) -> bool:

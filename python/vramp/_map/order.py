@@ -91,11 +91,8 @@ class Order:
             return copy
 
         arguments = [place(a.value) if isinstance(a, Whole) else a for a in checked.arguments]
-        fn, where, window = (
-            modules.on_gpu(self._asked.fn, site.backend.ordinal),
-            checked.ways[0],
-            None,
-        )
+        fn = modules.on_gpu(self._asked.fn, site.backend.ordinal)
+        where, window = checked.ways[0], None
         if checked.wants_segment and self._part:
             window = self._part.window
         elif checked.wants_segment:
