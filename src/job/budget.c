@@ -1,5 +1,6 @@
 /* How much memory a station has, and how large a segment that allows. */
 #include "job/state.h"
+#include "job/tiles.h"
 #include "pool/inspect.h"
 
 #include <stdio.h>
@@ -99,17 +100,28 @@ bool vr_station_tolerates(const vr_station *station, size_t cap, size_t larger_c
                       vr_partition_yield(domain, vr_min(larger_cap, domain->max_items));
 }
 
+static double yield_within(const vramp_job *job, size_t cap)
+{
+    cap = vr_min(cap, job->domain.max_items);
+    return job->domain.tiled ? vr_tiles_yield(&job->domain, &job->whole, cap)
+                             : vr_partition_yield(&job->domain, cap);
+}
+
 /* Where a segment is done in little more than a call's overhead, the device runs dry whenever the
  * host is late. More frames let the callback run ahead, if they cost segments next to nothing. */
 static void deepen(vr_station *station)
 {
     const vramp_job *job = station->job;
     size_t least = station->cap - station->cap / 20;
-    if (vr_fields_bytes(&job->fields, station->cap) > job->options.call_bytes)
+    /* A ceiling means that memory is shorter than it seems. */
+    if (station->cap >= station->ceiling.items ||
+        vr_fields_bytes(&job->fields, station->cap) > job->options.call_bytes)
         return;
+    /* With aligned cuts, a cap that is a little lower can lose a whole cell. */
+    double least_yield = 0.95 * yield_within(job, station->cap);
     for (; station->depth < VR_MOST_FRAMES; station->depth++) {
         size_t cap = vr_station_capacity(station, station->usable, station->depth + 1);
-        if (cap < least)
+        if (cap < least || yield_within(job, cap) < least_yield)
             return;
         station->cap = cap;
     }

@@ -130,15 +130,30 @@ static vr_piece tile(const tiling *t, const vr_piece *piece, size_t index)
     return part;
 }
 
+/* False if no tiles are within `cap`. */
+static bool lay(tiling *t, const vr_domain *domain, const vr_piece *piece, size_t cap)
+{
+    *t = (tiling){domain, vr_grid_add_halo(&domain->grid, &piece->core), {1, 1, 1, 1}};
+    while (volume_from(t, 0) > cap)
+        if (!refine(t))
+            return false;
+    relax(t, cap);
+    return true;
+}
+
+double vr_tiles_yield(const vr_domain *domain, const vr_piece *piece, size_t cap)
+{
+    tiling t;
+    return lay(&t, domain, piece, cap) ? 1 / work(&t) : 0;
+}
+
 vramp_status vr_tiles_cut(const vr_domain *domain, const vr_piece *piece, size_t cap,
                           vr_pieces *pieces)
 {
-    tiling t = {domain, vr_grid_add_halo(&domain->grid, &piece->core), {1, 1, 1, 1}};
+    tiling t;
     pieces->count = 0;
-    while (volume_from(&t, 0) > cap)
-        if (!refine(&t))
-            return VRAMP_OK;
-    relax(&t, cap);
+    if (!lay(&t, domain, piece, cap))
+        return VRAMP_OK;
     size_t count = 1;
     for (unsigned axis = 0; axis < VR_AXES; axis++)
         count *= t.counts[axis];

@@ -10,4 +10,7 @@
 vramp_status vr_tiles_cut(const vr_domain *domain, const vr_piece *piece, size_t cap,
                           vr_pieces *pieces);
 
+/* The share of those tiles' work that is neither halo nor gathering; 0 if there are none. */
+double vr_tiles_yield(const vr_domain *domain, const vr_piece *piece, size_t cap);
+
 #endif

@@ -316,6 +316,28 @@ static void small_segments_of_a_slow_callback_get_more_frames(void **state)
     }
 }
 
+static vramp_status refuse_over_2000_items(const vramp_segment *s)
+{
+    return s->items > 2000 ? VRAMP_ERROR_OVER_LIMIT : VRAMP_OK;
+}
+
+static void a_shortage_is_not_met_with_more_frames(void **state)
+{
+    (void)state;
+    size_t peaks[2];
+    for (size_t i = 0; i < VR_COUNT(peaks); i++) {
+        begin_relay(ITEMS);
+        t.before = refuse_over_2000_items;
+        t.options.limit_bytes = 8 * MIB;
+        t.options.probe_items = ITEMS;
+        t.options.call_bytes = i * MIB;
+        OK(try_step(vramp_job_plan));
+        peaks[i] = DEVICE_REPORT(0).predicted_peak_bytes;
+        REQUIRE(REPORT.planned_segments > 10); /* the limit alone allows one */
+    }
+    assert_int_equal(peaks[1], peaks[0]);
+}
+
 static void j8_side_inputs_are_split_and_budgeted(void **state)
 {
     (void)state;
@@ -416,6 +438,7 @@ int main(void)
         TRIAL(j3_retries_are_bounded),
         TRIAL(j4_memory_outside_the_pool_is_counted),
         TRIAL(small_segments_of_a_slow_callback_get_more_frames),
+        TRIAL(a_shortage_is_not_met_with_more_frames),
         TRIAL(j8_side_inputs_are_split_and_budgeted),
         TRIAL(unequal_devices_share_by_their_own_budgets),
         TRIAL(a_device_too_small_for_any_item_is_left_out),

@@ -104,6 +104,20 @@ def test_a_large_fixed_cost_is_not_taken_for_growth(site, shape):
     assert report.segments < 20
 
 
+def test_more_frames_never_cost_a_segment_its_cells(monkeypatch):
+    def fn(a):
+        return a + np.ones((120, *a.shape), a.dtype)[0]
+
+    def overheads():
+        x, options = np.zeros((3840, 128), "f4"), {"halo": (32,), "align": 32, "device": "host"}
+        limits = range(7900 << 10, 8500 << 10, 100 << 10)
+        return np.array([vramp.plan(fn, x, limit=limit, **options).overhead for limit in limits])
+
+    with_more = overheads()
+    monkeypatch.setattr("vramp._map.run.CALL_BYTES", 0)
+    assert max(with_more / overheads()) < 1.06
+
+
 def test_few_large_items_are_measured_too(site):
     _, report = site.map(five_copies, noise(12, 64 << 10), limit="4MiB", report=True)
     assert report.peak_bytes <= 4 * MIB
