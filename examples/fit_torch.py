@@ -39,6 +39,8 @@ def fit(scan: Any, te_ms: Any, mask: Any, tv: float, rounds: int, **options: Any
     """Gives R2* in 1/s, the loss and the report. Both parameters are scaled to be near 1."""
     finite = np.isfinite(scan).all(-1)
     mask = finite if mask is None else finite & (mask > 0)
+    if not mask.any():
+        raise ValueError("no voxel is both inside the mask and finite")
     signal = np.nan_to_num(scan / np.float32(scan[..., 0][mask].mean(dtype=float)), False, 0, 0, 0)
     te = np.float32(te_ms) / np.float32(max(te_ms))
     p = np.full((*mask.shape, 2), 0.5, np.float32, order="F")  # NIfTI's order

@@ -25,7 +25,7 @@ def map(
 
     Dask hands blocks with their halos to its workers, and redoes those of a worker that is lost.
     Each worker runs `vramp.map` on its block, with `limit`, `device` and `backend` as they apply
-    there. `fn` is called once now, on a sample and by a worker, to learn what it returns.
+    there. `fn` is called now, on samples and by a worker, to learn what it returns.
 
     arrays, mask: Dask arrays, or anything that `vramp.map` takes.
     chunks: of the first array, as for `dask.array.rechunk`. By default those that it has, or else

@@ -4,6 +4,7 @@ import os
 import random
 import signal
 import sys
+import time
 
 import map_support
 import pytest
@@ -157,6 +158,28 @@ def test_the_call_is_as_it_was_when_it_was_made():
         y = vramp.dask.map(fn, torch.ones(90), vramp.whole(factor), chunks=30, device="host")
     factor[0] = 2
     same(y.compute(scheduler="threads"), np.ones(90))
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm:FutureWarning")
+def test_a_module_is_as_it_was_when_the_call_was_made():
+    torch = pytest.importorskip("torch", exc_type=ImportError)
+    net, x = torch.nn.utils.weight_norm(torch.nn.Linear(1, 1, bias=False)), torch.ones(90, 1)
+    with torch.no_grad():
+        net.weight_v.fill_(1)
+        net.weight_g.fill_(2)
+        y = vramp.dask.map(net, x, chunks=30, device="host")
+        net.weight_g.fill_(3)
+    same(y.compute(scheduler="synchronous"), 2 * x)
+
+
+def test_a_workers_warning_reaches_the_client(client, recwarn):
+    x = da.ones((2, 400, 400), chunks=(1, 400, 400))
+    with client.as_current():
+        vramp.dask.map(np.negative, x, limit="3MiB", device="host").compute()
+    deadline = time.monotonic() + 60
+    while not any("say so with halo=" in str(each.message) for each in recwarn):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def test_a_forgotten_halo_gets_a_warning():

@@ -57,6 +57,12 @@ def test_it_is_pytorchs_adam_on_the_whole_volume():
     assert loss == pytest.approx(wanted.item(), rel=1e-3)
 
 
+def test_an_empty_mask_is_refused():
+    scan, mask, _ = phantom(12)
+    with pytest.raises(ValueError, match="no voxel"):
+        EXAMPLE["fit"](scan, TE, 0 * mask, 0.01, 1, device="host")
+
+
 def test_from_nifti_to_nifti(tmp_path):
     scan, mask, truth = phantom(16)
     scan[8, 8, 8, 1] = np.nan

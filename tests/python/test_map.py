@@ -113,6 +113,14 @@ def test_a_function_of_rows_is_found_out_on_blank_data(fn, dtype):
         vramp.map(fn, np.zeros((2, 60000, 20), dtype), limit="1MiB", device="host")
 
 
+@pytest.mark.parametrize("least, most", [(0, 3), (1, 4), (0, 0), (3, 3)])
+def test_samples_of_labels_stay_within_their_table(least, most):
+    labels = np.random.default_rng(0).integers(least, most + 1, (1, 512, 512))
+    table = noise(max(most + 1, 2))
+    with pytest.warns(UserWarning, match="cut along the axes"):
+        same(vramp.map(table.__getitem__, labels, limit="1MiB", device="host"), table[labels])
+
+
 def test_memory_maps_in_and_out(site, tmp_path):
     x = noise(40, 50, 60, dtype=">f4")
     np.save(tmp_path / "x.npy", np.asfortranarray(x))
@@ -344,6 +352,12 @@ def test_a_halo_that_is_plainly_too_small_gets_a_warning(site, fn, halo):
     with pytest.warns(UserWarning, match="result depends on the split"):
         site.map(fn, x, halo=halo, limit="256KiB")
     site.map(fn, x, halo=halo)  # in one segment, all is well
+
+
+@pytest.mark.parametrize("halo", [None, 0, 3])
+def test_a_flip_gets_a_warning(halo):
+    with pytest.warns(UserWarning, match="result depends on the split"):
+        vramp.map(np.flipud, noise(300, 300), halo=halo, limit="256KiB", device="host")
 
 
 def test_what_is_left_outside_the_mask_raises_no_alarm():

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -25,6 +26,11 @@ Chunks = dict[int, Shape]  # for each axis of the domain that is cut
 T = TypeVar("T")
 
 _SAMPLE_CELLS = 8
+
+
+def _warn_the_client(message: str) -> None:
+    """A worker's own warnings end in its log."""
+    getattr(sys.modules.get("distributed"), "warn", warn)(message)
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ class _Work:
         arguments = [whole or next(given) for whole in self.request.arguments]
         request = replace(self.request, arguments=arguments, mask=next(given, None))
         with self.modes.applied() if self.modes else contextlib.nullcontext():
-            return act(Order(request, Part(window, cut, self.found)))
+            return act(Order(request, Part(window, cut, self.found, _warn_the_client)))
 
     def outline(
         self, blocks: Sequence[Any], cores: Sequence[slice], job_items: int
@@ -234,6 +240,7 @@ def spread(request: Request, chunks: Any) -> Any:
     lazy = [_lazy(each, f"arrays[{i}]") for i, each in to_cut.items()]
     request = replace(
         request,
+        fn=modules.copied(request.fn) if modules.is_module(request.fn) else request.fn,
         arguments=[None if i in to_cut else _fixed(each) for i, each in enumerate(given)],
         mask=None,
         backend=request.backend or backends.implied(request.fn, next(iter(to_cut.values()), None)),

@@ -18,12 +18,18 @@ _ROUNDINGS = 16  # by which two results may differ
 
 def _noise(part: Any) -> Any:
     """A function of a row cannot be told from one of an item where the items are alike."""
-    if part.dtype.kind not in "biufc":
+    if part.dtype.kind not in "biufc" or not part.size:
         return part
-    values, kind = np.random.default_rng(0).random(part.shape), part.dtype.kind
-    if kind in "iu":
-        values *= 100
-    return values > 0.5 if kind == "b" else values.astype(part.dtype)
+    values = np.random.default_rng(0).random(part.shape)
+    if part.dtype.kind in "fc":
+        return values.astype(part.dtype)
+    for axis in np.flatnonzero(np.array(part.shape) > 2):
+        np.moveaxis(values, axis, 0)[0] = 1  # a cell whose mean is unlike the whole's
+    # Integers may be indices, and one that is out of range ruins a CUDA context.
+    low, high = int(part.min()), int(part.max())
+    if low == high:
+        low, high = sorted((low, 0 if low else 1))
+    return np.where(values > 0.5, part.dtype.type(high), part.dtype.type(low)).astype(part.dtype)
 
 
 def _close(one: Any, other: Any) -> bool:

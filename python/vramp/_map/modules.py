@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vramp._errors import warn
+from vramp._map.arrays import is_tensor
 
 
 def is_module(fn: object) -> bool:
@@ -35,12 +36,19 @@ def warn_of_layers(fn: Any) -> None:
             return
 
 
+def copied(module: Any) -> Any:
+    """deepcopy alone refuses tensors that have a history, such as those of weight_norm."""
+    held = (value for layer in module.modules() for value in vars(layer).values())
+    derived = (value for value in held if is_tensor(value) and not value.is_leaf)
+    return copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in derived})
+
+
 def on_gpu(fn: Any, ordinal: int | None) -> Any:
     """A module that is wholly on the CPU is copied there."""
     if ordinal is None or not is_module(fn):
         return fn
     tensors = list(itertools.chain(fn.parameters(), fn.buffers()))
-    return copy.deepcopy(fn).cuda(ordinal) if tensors and all(t.is_cpu for t in tensors) else fn
+    return copied(fn).cuda(ordinal) if tensors and all(t.is_cpu for t in tensors) else fn
 
 
 @dataclass(frozen=True)

@@ -45,11 +45,13 @@ class Part:
     window: Window
     cut: Shape  # the domain's axes
     outline: Outline | None
+    warn: Callable[[str], None]  # reaches whoever asked for that work
 
 
 class Order:
     def __init__(self, asked: request.Request, part: Part | None = None) -> None:
         self._asked, self._part = asked, part
+        self._warn = part.warn if part else warn
         self._checked = request.check(asked)
         self._whole_bytes = sum(array.data.nbytes for array in self._checked.wholes)
         self._limit = 0  # what the whole arrays leave of it
@@ -111,7 +113,7 @@ class Order:
         guessed = self._asked.halo is None and self._asked.mask is None
         for task, found in deeper.ways(self._checked.ways[1:], task_on, guessed=guessed):
             if guessed:
-                warn(
+                self._warn(
                     f"a row of {task.inputs[0].name} does not fit, so it is cut along the axes "
                     f"{task.cut_axes}. In a sample that changed nothing, but the result is wrong "
                     "if the function works along them. If it does not, say so with halo=."
@@ -169,8 +171,8 @@ class Order:
                     raise error from site.shortage
         peak, limit = done.peak_bytes or 0, self._limit + self._whole_bytes
         if self._limit and peak > 1.25 * limit:
-            warn(
+            self._warn(
                 f"the peak was {size_text(peak)}, and the limit {size_text(limit)}: the function "
-                "keeps memory, or takes more for some data than for its samples"
+                "keeps memory, or takes more for some data or shapes than for its samples"
             )
         return run.returned, done

@@ -15,8 +15,9 @@ from vramp._map.results import Nest, Sum
 from vramp._map.segment import Visit
 from vramp._map.task import Task
 
-# The cells of the two cores. They begin an odd number apart, which puts pooling out of step.
-_SAMPLES = ((4, 10), (2, 4))
+# The cells of the two cores. They begin an odd number apart, which puts pooling out of step, and
+# their middles differ, which shows a flip.
+_SAMPLES = ((4, 11), (2, 5))
 
 # Of the largest value, by a number's bytes. Another shape may get another algorithm, and PyTorch's
 # float32 may have been computed in less.
